@@ -1,0 +1,1 @@
+//! Configuration, operations, and the capture and delivery loops.

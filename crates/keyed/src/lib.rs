@@ -1,0 +1,1 @@
+//! Parquet files by key: writer, reader, index and fold.

@@ -1,0 +1,1 @@
+//! The durable change log and its retention.

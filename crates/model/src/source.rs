@@ -1,0 +1,282 @@
+//! What a source provides: a stream of whole transactions, and reads of tables with a fence.
+//!
+//! The engine does the rest once for all sources: IDs, `exclude` and `hash`, synthetic keys, key
+//! changes, withheld values, and the hand-over between backfill and stream.
+
+use std::sync::Arc;
+
+use arrow::array::ArrayRef;
+use async_trait::async_trait;
+use serde::{Deserialize, Serialize};
+use tokio::sync::mpsc;
+
+use crate::{Error, Finding, Micros, NativeType, Removal, Result, TableName, Type};
+
+#[async_trait]
+pub trait Source: Send + Sync {
+    /// The database, without user or secrets. Equal for two URLs of one database.
+    fn place(&self) -> String;
+
+    /// Finds every problem at once and changes nothing. Also returns the tables in scope.
+    async fn check(&self, context: &Context) -> (Vec<Finding>, Vec<SourceTable>);
+
+    /// One block of SQL for an administrator. Fitted to the server where it can be reached.
+    async fn setup(&self, context: &Context) -> Result<String>;
+
+    /// Starts reading, and ends the connection of any earlier process that read for this context.
+    ///
+    /// Fails with [`crate::ErrorKind::Gap`] if the source cannot go on from the cursor.
+    async fn open(&self, context: &Context, start: Start) -> Result<Session>;
+
+    /// Drops what wakelog made for `context`, or for any source name if there is none.
+    async fn remove(&self, context: Option<&Context>) -> Removal;
+}
+
+#[derive(Clone)]
+pub struct Context {
+    /// The source's name, from which the names of slots and the like are made.
+    pub name: String,
+    pub scope: Arc<dyn Scope>,
+    /// Whether the store has a log for this source. If it has none, `check` refuses to take over a
+    /// slot of this name: it belongs to another store.
+    pub claimed: bool,
+    /// The last durable cursor.
+    pub cursor: Option<Cursor>,
+    /// Leave nothing behind.
+    pub temporary: bool,
+}
+
+/// Which tables the user wants.
+pub trait Scope: Send + Sync {
+    fn wants(&self, identity: &TableIdentity, name: &TableName) -> Wanted;
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Wanted {
+    No,
+    /// The user listed no tables. The source leaves out its provider's and wakelog's own.
+    ByDefault,
+    ByPattern,
+    ByName,
+}
+
+pub struct Start {
+    /// Each table as the last durable [`Event::Table`] gave it. With no cursor, the source starts
+    /// afresh at the present moment, replacing its own slot if there is one, and this is empty.
+    pub known: Vec<SourceTable>,
+}
+
+pub struct Session {
+    pub stream: Box<dyn ChangeStream>,
+    pub reader: Arc<dyn TableReader>,
+    /// Covers all that was committed before `open` was called. A boundary reaches it unprompted.
+    pub opened_at: Mark,
+}
+
+/// Where the stream goes on after a restart. Only its source reads it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Cursor(pub serde_json::Value);
+
+/// A moment in the source's commit order.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Mark(pub u64, pub u64);
+
+#[async_trait]
+pub trait ChangeStream: Send {
+    /// Cancel safe. The connection stays alive however long the caller takes between calls.
+    ///
+    /// After an error the session is over, and events since the last boundary are thrown away.
+    async fn next(&mut self) -> Result<Event>;
+
+    /// Everything up to `cursor` is durable, so the source may let go of it.
+    async fn release(&mut self, cursor: &Cursor) -> Result<()>;
+
+    /// Sees the last release through and disconnects. A temporary source drops what it made.
+    async fn close(self: Box<Self>) -> Result<()>;
+}
+
+/// In order for each table. Tables may be reordered among themselves between two boundaries.
+#[derive(Debug)]
+pub enum Event {
+    /// A table came into scope or differs in any way from its last definition. Later changes have
+    /// this shape. New tables are announced before the session's first boundary.
+    Table(SourceTable),
+    /// A table was dropped, or else has left the scope. Sent before the table that takes its name.
+    Gone {
+        table: TableIdentity,
+        dropped: bool,
+    },
+    /// Rows changed, or will have by the present moment, with no events: the table must be read again.
+    Stale {
+        table: TableIdentity,
+        reason: String,
+    },
+    Changes(Changes),
+    Truncate {
+        table: TableIdentity,
+        transaction: u64,
+        at: Micros,
+    },
+    /// The events so far are whole transactions, and silent changes up to here have been reported.
+    /// Comes within about 200 ms of a change or of a mark being handed out, and every few seconds
+    /// when idle.
+    Boundary {
+        cursor: Cursor,
+        mark: Mark,
+    },
+}
+
+/// What the source knows a table by, through renames.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct TableIdentity(pub Arc<str>);
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct SourceTable {
+    pub identity: TableIdentity,
+    pub name: TableName,
+    pub columns: Vec<SourceColumn>,
+    pub key: SourceKey,
+    /// Whether the old image of an update or delete has every column, and not just the key.
+    pub whole_old_rows: bool,
+    /// Why the table cannot be read now. It gets no changes meanwhile, and is copied again afterwards.
+    pub problem: Option<Error>,
+    /// Whatever the source needs to notice silent changes after a restart. It must not differ
+    /// while the table stays as it is.
+    pub watch: serde_json::Value,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct SourceColumn {
+    /// Stays through a rename, and differs for a column that is dropped and added again.
+    pub identity: u32,
+    pub name: String,
+    #[serde(rename = "type")]
+    pub ty: Type,
+    pub native: NativeType,
+}
+
+/// Columns are given by their index in [`SourceTable::columns`].
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum SourceKey {
+    Unique(Vec<usize>),
+    /// Unique only at commit. Needs whole old rows.
+    Deferred(Vec<usize>),
+    /// Needs whole old rows.
+    None,
+}
+
+/// Rows in the shape of a [`SourceTable`], of about [`crate::limits::BATCH_BYTES`] at most.
+#[derive(Clone, Debug, Default)]
+pub struct Values {
+    pub rows: usize,
+    /// One for each column, of the type that [`Type::arrow`] gives.
+    pub columns: Vec<ArrayRef>,
+    /// The source's text for each value that its column could not hold. The array has NULL there,
+    /// or the nearest of [`Type::DATES`] and [`Type::TIMESTAMPS`].
+    pub originals: Vec<(Cell, String)>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Cell {
+    pub row: u32,
+    pub column: u32,
+}
+
+/// Committed changes to one table. They may span transactions, and a transaction may span batches.
+#[derive(Clone, Debug)]
+pub struct Changes {
+    pub table: TableIdentity,
+    pub values: Values,
+    /// For each row.
+    pub kinds: Vec<ChangeKind>,
+    /// For each row: a number for its transaction, as [`Fence::sees`] takes it.
+    pub transactions: Vec<u64>,
+    /// For each row: when it was committed.
+    pub times: Vec<Micros>,
+    /// Values that an update left as they were and the source did not send, in row order. They are
+    /// NULL in the arrays. Never a key, and never one that the old image had.
+    pub unchanged: Vec<Cell>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ChangeKind {
+    Insert,
+    /// The old image of the update in the next row, always in the same batch. There is one whenever
+    /// the key changed or the table has whole old rows.
+    Before,
+    Update,
+    /// An old image.
+    Delete,
+}
+
+/// Reads tables beside a running stream, blocking no writer. Calls may overlap.
+#[async_trait]
+pub trait TableReader: Send + Sync {
+    /// Waits out writers whose changes the stream would miss, then divides the table.
+    async fn plan(&self, table: &SourceTable) -> Result<Plan>;
+
+    /// Sends rows to `sink`, all from one snapshot. That snapshot sees every transaction that the
+    /// stream had handed out before the call, in this session or an earlier one.
+    ///
+    /// Columns not in `wanted` (indices) are not read, and their arrays hold NULLs.
+    async fn read(
+        &self,
+        table: &SourceTable,
+        wanted: &[usize],
+        part: Part,
+        sink: mpsc::Sender<Values>,
+    ) -> Result<ReadOutcome>;
+
+    async fn health(&self) -> Result<Health>;
+}
+
+/// Together, the chunks hold every row that no change touches after the plan was made.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Plan {
+    pub chunks: u32,
+    /// Reading starts once the stream has reached this.
+    pub after: Mark,
+    pub estimated_rows: u64,
+    /// Only its source reads this. It must not grow with the number of chunks.
+    pub detail: serde_json::Value,
+}
+
+pub enum Part {
+    Chunk(Arc<Plan>, u32),
+    Whole,
+    /// The rows that have one of these values in these columns, in any order.
+    Keys {
+        columns: Vec<usize>,
+        values: Vec<ArrayRef>,
+    },
+}
+
+pub enum ReadOutcome {
+    Done(Fence),
+    /// The table is no longer as defined or as planned. Whatever was sent is void. The stream will
+    /// report a new definition, if there is one.
+    ///
+    /// [`Part::Keys`] gives this only if a wanted column is gone or has another type.
+    Outdated,
+}
+
+/// Places a snapshot in the stream.
+#[derive(Clone)]
+pub struct Fence {
+    /// Every transaction that the snapshot saw comes before this. A boundary reaches it unprompted.
+    pub mark: Mark,
+    /// Whether the snapshot saw a transaction.
+    pub sees: Arc<dyn Fn(u64) -> bool + Send + Sync>,
+}
+
+/// How close a source is to losing changes, or to filling its disk with them.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Health {
+    /// What the source keeps for wakelog's sake.
+    pub held_bytes: Option<u64>,
+    /// How much more it will keep. `None` if there is no limit.
+    pub bytes_left: Option<u64>,
+    /// When unread changes start to expire.
+    pub expires_at: Option<Micros>,
+}

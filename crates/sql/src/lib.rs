@@ -1,0 +1,1 @@
+//! What SQL destinations share, behind a small dialect.

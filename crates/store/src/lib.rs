@@ -1,0 +1,1 @@
+//! Disk and buckets, the fenced chain of records, and secrets.

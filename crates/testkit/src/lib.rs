@@ -1,0 +1,1 @@
+//! Throwaway servers, outside readers, fault injection and conformance suites.
