@@ -1,1 +1,29 @@
 //! Throwaway servers, outside readers, fault injection and conformance suites.
+//!
+//! Helpers panic with the cause when they fail, so tests need no `unwrap`. What they need is installed on
+//! first use, in the [tool cache](tools::cache).
+
+pub mod postgres;
+pub mod tools;
+
+pub use postgres::{Database, Postgres};
+
+trait OrPanic<T> {
+    /// Like `unwrap`, but shows the chain of causes as plain text.
+    fn or_panic(self) -> T;
+}
+
+impl<T, E: Into<anyhow::Error>> OrPanic<T> for Result<T, E> {
+    #[track_caller]
+    fn or_panic(self) -> T {
+        match self {
+            Ok(value) => value,
+            Err(error) => panic!("{:#}", error.into()),
+        }
+    }
+}
+
+fn tail(text: &str, lines: usize) -> String {
+    let all: Vec<_> = text.lines().collect();
+    all[all.len().saturating_sub(lines)..].join("\n")
+}
