@@ -1,1 +1,3 @@
 //! PostgreSQL as a source and as a destination.
+
+pub mod connect;
