@@ -3,10 +3,23 @@
 //! Helpers panic with the cause when they fail, so tests need no `unwrap`. What they need is installed on
 //! first use, in the [tool cache](tools::cache).
 
+pub mod conformance;
+mod janitor;
+mod lake;
 pub mod postgres;
+mod process;
+mod proxy;
+pub mod python;
 pub mod tools;
+mod wait;
+mod wakelog;
 
+pub use lake::{Lake, Reader};
 pub use postgres::{Database, Postgres};
+pub use process::{Outcome, Process};
+pub use proxy::Proxy;
+pub use wait::{PATIENCE, wait_until};
+pub use wakelog::Wakelog;
 
 trait OrPanic<T> {
     /// Like `unwrap`, but shows the chain of causes as plain text.

@@ -1,0 +1,3 @@
+//! What every connector must do, as cases that its own tests run.
+
+pub mod destination;
