@@ -3,6 +3,7 @@
 //! Helpers panic with the cause when they fail, so tests need no `unwrap`. What they need is installed on
 //! first use, in the [tool cache](tools::cache).
 
+#[cfg(feature = "conformance")]
 pub mod conformance;
 mod janitor;
 mod lake;

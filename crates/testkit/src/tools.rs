@@ -6,6 +6,18 @@ use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, ensure};
 
+/// Variables that keep cloud clients from calling metadata and telemetry addresses.
+pub const OFFLINE: [(&str, &str); 2] = [("AWS_EC2_METADATA_DISABLED", "true"), ("DO_NOT_TRACK", "1")];
+
+/// Keeps a command from inheriting the variables whose names start in these ways.
+pub(crate) fn forget_variables(command: &mut Command, prefixes: &[&str]) {
+    for (name, _) in std::env::vars_os() {
+        if prefixes.iter().any(|prefix| name.as_encoded_bytes().starts_with(prefix.as_bytes())) {
+            command.env_remove(name);
+        }
+    }
+}
+
 pub(crate) fn is_root() -> bool {
     rustix::process::geteuid().is_root()
 }

@@ -106,6 +106,15 @@ impl Database {
         lines.remove(0)
     }
 
+    /// Waits until a query gives this one line.
+    pub async fn wait_for(&self, sql: &str, expected: &str) {
+        crate::wait_until(&format!("`{sql}` gives {expected}"), async || {
+            let lines = self.lines(sql).await;
+            if lines == [expected] { Ok(()) } else { Err(format!("{lines:?}")) }
+        })
+        .await;
+    }
+
     /// One of PostgreSQL's client programs, pointed at this database.
     pub fn command(&self, program: &str) -> Command {
         let mut command = self.install.command(program);

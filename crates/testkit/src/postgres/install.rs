@@ -69,9 +69,7 @@ impl Install {
     /// A program of this version, deaf to the caller's `PG*` variables.
     pub(super) fn command(&self, program: &str) -> Command {
         let mut command = Command::new(self.bin.join(program));
-        for (name, _) in std::env::vars_os().filter(|(name, _)| name.as_encoded_bytes().starts_with(b"PG")) {
-            command.env_remove(name);
-        }
+        tools::forget_variables(&mut command, &["PG"]);
         command
     }
 
@@ -129,11 +127,6 @@ fn unpack_from_apt(dir: &Path) -> Result<()> {
         depends.lines().find_map(|line| line.trim().rsplit_once(" postgresql-")?.1.parse::<u32>().ok());
     let major = major.context(FIX)?;
     let packages = [format!("postgresql-{major}"), format!("postgresql-client-{major}")];
-    if is_root() {
-        // The server links to libraries that a bare system lacks; the client package brings most of them.
-        output(Command::new("apt-get").args(["install", "--yes", "--no-install-recommends", "libpq5"]))
-            .context(FIX)?;
-    }
     output(Command::new("apt-get").arg("download").args(packages).current_dir(dir)).context(FIX)?;
     for package in fs::read_dir(dir)?.collect::<Result<Vec<_>, _>>()? {
         output(Command::new("dpkg-deb").arg("--extract").arg(package.path()).arg(dir))?;

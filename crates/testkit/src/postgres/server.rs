@@ -13,13 +13,12 @@ use rustix::process::{Pid, Signal, kill_process};
 use super::database::quote;
 use super::install::give_to_owner;
 use super::{Database, Install, NEWEST, SUPERUSER, tls};
-use crate::OrPanic;
+use crate::janitor::Janitor;
 use crate::tools::output_async;
+use crate::{OrPanic, PATIENCE};
 
-const PATIENCE: Duration = Duration::from_secs(120);
-
-/// Waits for its stdin to close, which happens however the process that owns the server ends.
-const JANITOR: &str = r#"read _
+/// Ends the server, if it still runs, and removes its folder.
+const CLEAN_UP: &str = r#"
 if read pid < "$1/data/postmaster.pid" && kill -QUIT "$pid"; then
     for _ in $(seq 100); do [ -e "$1/data/postmaster.pid" ] && sleep 0.1; done
 fi
@@ -86,7 +85,7 @@ pub struct Postgres {
     dir: PathBuf,
     port: u16,
     postmaster: Option<Child>,
-    janitor: Child,
+    _janitor: Janitor,
 }
 
 impl Postgres {
@@ -168,15 +167,8 @@ impl Postgres {
     /// `fill` makes the data folder that is given as its last argument.
     async fn create(setup: Builder, install: Install, mut fill: Command) -> Result<Self> {
         let dir = tempfile::Builder::new().prefix("wakelog-postgres-").tempdir()?.keep();
-        let janitor = Command::new("sh")
-            .args(["-c", JANITOR, "janitor"])
-            .arg(&dir)
-            .stdin(Stdio::piped())
-            .stdout(Stdio::null())
-            .stderr(Stdio::null())
-            .process_group(0)
-            .spawn()?;
-        let mut server = Self { setup, install, dir, port: 0, postmaster: None, janitor };
+        let _janitor = Janitor::hire(CLEAN_UP, &dir)?;
+        let mut server = Self { setup, install, dir, port: 0, postmaster: None, _janitor };
         fill.arg(server.data_dir());
         output_async(fill).await?;
         server.configure()?;
@@ -267,8 +259,6 @@ impl Drop for Postgres {
             let _ = kill_process(Pid::from_child(&postmaster), Signal::QUIT);
             let _ = postmaster.wait();
         }
-        // Waiting closes the janitor's stdin, and it removes the folder.
-        let _ = self.janitor.wait();
     }
 }
 
