@@ -10,7 +10,7 @@ use anyhow::{Context, Result, ensure};
 pub const OFFLINE: [(&str, &str); 2] = [("AWS_EC2_METADATA_DISABLED", "true"), ("DO_NOT_TRACK", "1")];
 
 /// Keeps a command from inheriting the variables whose names start in these ways.
-pub(crate) fn forget_variables(command: &mut Command, prefixes: &[&str]) {
+pub fn forget_variables(command: &mut Command, prefixes: &[&str]) {
     for (name, _) in std::env::vars_os() {
         if prefixes.iter().any(|prefix| name.as_encoded_bytes().starts_with(prefix.as_bytes())) {
             command.env_remove(name);

@@ -50,7 +50,10 @@ async fn readers_accept_an_equal_table_and_notice_any_difference() {
     assert_eq!(differences.len(), pairs.len() * Reader::ALL.len(), "{}", differences.join("\n"));
 
     let checksum = "concat_ws('|', count(*), cast(sum(total) as decimal(20,2)), sum(id * ascii(md5(raw))))";
-    assert_eq!(lake.aggregate("public.t", checksum).await, db.value(&format!("select {checksum} from t")).await);
+    assert_eq!(
+        lake.aggregate("public.t", checksum).await,
+        db.value(&format!("select {checksum} from t")).await
+    );
     for reader in Reader::ALL {
         let rows = lake.rows_where(reader, "public.t", "id < 2").await;
         let seen: Vec<_> = rows.iter().map(|row| json!([row["id"], row["total"], row["at"]])).collect();

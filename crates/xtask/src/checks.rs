@@ -1,0 +1,26 @@
+//! `cargo xtask lint` and `cargo xtask test`.
+
+use std::process::Command;
+
+use anyhow::Result;
+use wakelog_testkit::postgres::{NEWEST, OLDEST};
+use wakelog_testkit::{Postgres, Reader, python};
+
+use crate::cargo::{WORKSPACE, cargo, run};
+
+pub fn lint() -> Result<()> {
+    run(&mut cargo(&["fmt", "--all", "--check"]))?;
+    let ruff = python::environment("lint", include_str!("../python/lint.txt"))?.join("bin/ruff");
+    run(Command::new(&ruff).arg("check").current_dir(WORKSPACE))?;
+    run(Command::new(&ruff).args(["format", "--check"]).current_dir(WORKSPACE))?;
+    run(&mut cargo(&["clippy", "--locked", "--workspace", "--all-targets", "--", "-D", "warnings"]))
+}
+
+pub async fn test(args: &[String]) -> Result<()> {
+    // Tests would install these themselves, but then a missing tool fails each of them, after the build.
+    for major in [OLDEST, NEWEST] {
+        Postgres::builder().version(major).try_start().await?;
+    }
+    Reader::python()?;
+    run(cargo(&["test", "--locked", "--workspace", "--no-fail-fast"]).args(args))
+}
