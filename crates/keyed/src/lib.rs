@@ -1,1 +1,14 @@
-//! Parquet files by key: writer, reader, index and fold.
+//! Parquet files by key: one writer whose files suit both the log and the lake, readers that find
+//! columns by field ID, and a map from exact keys to anything.
+
+mod encode;
+mod keys;
+mod map;
+mod read;
+mod stored;
+
+pub use encode::Encoder;
+pub use keys::{Key, Keys};
+pub use map::KeyMap;
+pub use read::{conform, decode, value_bytes};
+pub use stored::{Blob, Object, StoredFile};

@@ -1,0 +1,126 @@
+//! Reading some columns or rows of a file without fetching all of it.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use arrow::array::RecordBatch;
+use arrow::datatypes::SchemaRef;
+use async_trait::async_trait;
+use bytes::Bytes;
+use futures::future::BoxFuture;
+use futures::{FutureExt, TryFutureExt};
+use parquet::arrow::ParquetRecordBatchStreamBuilder;
+use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions};
+use parquet::arrow::async_reader::AsyncFileReader;
+use parquet::errors::ParquetError;
+use parquet::file::metadata::{PageIndexPolicy, ParquetMetaData, ParquetMetaDataReader};
+use roaring::RoaringBitmap;
+use wakelog_model::{Error, Result};
+use wakelog_store::Store;
+use wakelog_store::envelope::{damaged, missing};
+
+use crate::read::{conform, select};
+
+const FOOTER_GUESS: usize = 16 << 10;
+
+/// The bytes of one file.
+#[async_trait]
+pub trait Blob: Send + Sync {
+    fn location(&self) -> String;
+    fn size(&self) -> u64;
+    async fn ranges(&self, ranges: &[Range<u64>]) -> Result<Vec<Bytes>>;
+}
+
+/// A file that is a whole object.
+pub struct Object {
+    pub store: Store,
+    pub name: String,
+    pub size: u64,
+}
+
+#[async_trait]
+impl Blob for Object {
+    fn location(&self) -> String {
+        self.store.location(&self.name)
+    }
+
+    fn size(&self) -> u64 {
+        self.size
+    }
+
+    async fn ranges(&self, ranges: &[Range<u64>]) -> Result<Vec<Bytes>> {
+        self.store.get_ranges(&self.name, ranges).await?.ok_or_else(|| missing(&self.location()))
+    }
+}
+
+/// A Parquet file whose footer has been read.
+#[derive(Clone)]
+pub struct StoredFile {
+    fetch: Fetch,
+    metadata: ArrowReaderMetadata,
+}
+
+impl StoredFile {
+    pub async fn open(blob: Arc<dyn Blob>) -> Result<Self> {
+        let mut fetch = Fetch(blob);
+        let metadata = ArrowReaderMetadata::load_async(&mut fetch, ArrowReaderOptions::new()).await;
+        Ok(Self { metadata: metadata.map_err(|error| fetch.explain(error))?, fetch })
+    }
+
+    /// The chosen rows, or all, in the file's order and the shape of `schema`. Only the pages that
+    /// hold them are fetched.
+    pub async fn read(&self, schema: &SchemaRef, rows: Option<&RoaringBitmap>) -> Result<Vec<RecordBatch>> {
+        let builder =
+            ParquetRecordBatchStreamBuilder::new_with_metadata(self.fetch.clone(), self.metadata.clone());
+        let mut groups = select(builder, schema, rows).build().map_err(|error| self.fetch.explain(error))?;
+        let mut batches = Vec::new();
+        while let Some(group) = groups.next_row_group().await.map_err(|error| self.fetch.explain(error))? {
+            let (schema, location) = (schema.clone(), self.fetch.0.location());
+            let decode = move || {
+                let batches =
+                    group.map(|batch| conform(&batch.map_err(|error| damaged(&location, error))?, &schema));
+                batches.collect::<Result<Vec<_>>>()
+            };
+            batches.extend(tokio::task::spawn_blocking(decode).await??);
+        }
+        Ok(batches)
+    }
+}
+
+#[derive(Clone)]
+struct Fetch(Arc<dyn Blob>);
+
+impl Fetch {
+    fn explain(&self, error: ParquetError) -> Error {
+        match &error {
+            ParquetError::External(cause) => cause.downcast_ref::<Error>().cloned(),
+            _ => None,
+        }
+        .unwrap_or_else(|| damaged(&self.0.location(), error))
+    }
+}
+
+impl AsyncFileReader for Fetch {
+    fn get_bytes(&mut self, range: Range<u64>) -> BoxFuture<'_, Result<Bytes, ParquetError>> {
+        self.get_byte_ranges(vec![range]).map_ok(|mut pieces| pieces.pop().unwrap_or_default()).boxed()
+    }
+
+    fn get_byte_ranges(
+        &mut self,
+        ranges: Vec<Range<u64>>,
+    ) -> BoxFuture<'_, Result<Vec<Bytes>, ParquetError>> {
+        async move { self.0.ranges(&ranges).await.map_err(|error| ParquetError::External(Box::new(error))) }
+            .boxed()
+    }
+
+    fn get_metadata<'a>(
+        &'a mut self,
+        _: Option<&'a ArrowReaderOptions>,
+    ) -> BoxFuture<'a, Result<Arc<ParquetMetaData>, ParquetError>> {
+        let reader = ParquetMetaDataReader::new()
+            .with_prefetch_hint(Some(FOOTER_GUESS))
+            .with_offset_index_policy(PageIndexPolicy::Optional);
+        let size = self.0.size();
+        reader.load_and_finish(self, size).map_ok(Arc::new).boxed()
+    }
+}

@@ -1,0 +1,1 @@
+//! What users do to sources and destinations, whatever the interface.
