@@ -83,32 +83,26 @@ impl Install {
         command
     }
 
-    /// A freshly initialised data folder. Copying it is many times quicker than initdb.
+    /// A cached data folder. Copying it is many times quicker than initdb.
     pub(super) fn template(&self) -> Result<PathBuf> {
-        let name = format!(
-            "cluster-{}-{:08x}",
-            self.major,
-            crc32fast::hash(self.bin.as_os_str().as_encoded_bytes())
-        );
-        let dir = tools::installed(&name, |dir| {
+        let programs = crc32fast::hash(self.bin.as_os_str().as_encoded_bytes());
+        let dir = tools::installed(&format!("cluster-{}-{programs:08x}", self.major), |dir| {
             fs::create_dir(dir)?;
-            fs::write(dir.join("password"), password(SUPERUSER))?;
-            give_to_owner(dir)?;
-            let mut initdb = self.owner_command("initdb");
-            initdb.args([
-                "--no-sync",
-                "--encoding=UTF8",
-                "--locale=C",
-                "--auth=scram-sha-256",
-                "-U",
-                SUPERUSER,
-            ]);
-            initdb.arg("--pwfile").arg(dir.join("password")).arg(dir.join("data"));
-            output(&mut initdb).map(drop).context(
-                "initdb failed. Under root it runs as the user nobody, who must be able to enter the tool \
-                 cache: set WAKELOG_TOOLS to such a folder",
-            )
+            self.initdb(dir).map(drop)
         })?;
+        Ok(dir.join("data"))
+    }
+
+    /// Makes a new data folder inside `dir`.
+    pub(super) fn initdb(&self, dir: &Path) -> Result<PathBuf> {
+        fs::write(dir.join("password"), password(SUPERUSER))?;
+        give_to_owner(dir)?;
+        let mut initdb = self.owner_command("initdb");
+        initdb.args(["--no-sync", "--encoding=UTF8", "--locale=C", "--auth=scram-sha-256", "-U", SUPERUSER]);
+        output(initdb.arg("--pwfile").arg(dir.join("password")).arg(dir.join("data"))).context(
+            "initdb failed. Under root it runs as the user nobody, who must be able to enter the tool \
+             cache: set WAKELOG_TOOLS to such a folder",
+        )?;
         Ok(dir.join("data"))
     }
 }

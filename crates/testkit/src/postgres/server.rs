@@ -32,6 +32,7 @@ pub struct Builder {
     hba: Vec<String>,
     scram: bool,
     tls: bool,
+    unrelated: bool,
 }
 
 impl Builder {
@@ -65,14 +66,23 @@ impl Builder {
         self
     }
 
+    /// Gives it a system identifier of its own, at the cost of running initdb. Other servers of a version
+    /// share one, as if restored from the same backup.
+    pub fn unrelated(mut self) -> Self {
+        self.unrelated = true;
+        self
+    }
+
     pub async fn start(self) -> Postgres {
         self.try_start().await.or_panic()
     }
 
     pub async fn try_start(self) -> Result<Postgres> {
         let install = Install::get(self.major)?;
+        let scratch = tempfile::tempdir()?;
+        let cluster = if self.unrelated { install.initdb(scratch.path())? } else { install.template()? };
         let mut copy = Command::new("cp");
-        copy.arg("-pR").arg(install.template()?);
+        copy.arg("-pR").arg(cluster);
         Postgres::create(self, install, copy).await
     }
 }
@@ -95,12 +105,19 @@ impl Postgres {
     }
 
     pub fn builder() -> Builder {
-        Builder { major: NEWEST, settings: Vec::new(), hba: Vec::new(), scram: false, tls: false }
-            .set("wal_level", "logical")
-            .set("fsync", "off")
-            .set("max_replication_slots", "20")
-            .set("max_wal_senders", "20")
-            .set("timezone", "UTC")
+        Builder {
+            major: NEWEST,
+            settings: Vec::new(),
+            hba: Vec::new(),
+            scram: false,
+            tls: false,
+            unrelated: false,
+        }
+        .set("wal_level", "logical")
+        .set("fsync", "off")
+        .set("max_replication_slots", "20")
+        .set("max_wal_senders", "20")
+        .set("timezone", "UTC")
     }
 
     /// The database `postgres`, as the superuser.

@@ -22,6 +22,12 @@ async fn data_survives_a_crash_and_reaches_a_restored_copy() {
     assert_eq!(db.lines("table t").await, ["1|NULL", "2|x"]);
     assert_eq!(copy.database("a shop").lines("table t").await, ["1|NULL"]);
 
+    let identity =
+        async |of: &Postgres| of.db().value("select system_identifier from pg_control_system()").await;
+    let unrelated = Postgres::builder().version(OLDEST).unrelated().start().await;
+    assert_eq!(identity(&server).await, identity(&copy).await);
+    assert_ne!(identity(&server).await, identity(&unrelated).await);
+
     let (port, data) = (server.port(), server.data_dir());
     drop(server);
     assert!(!data.exists() && TcpStream::connect(("127.0.0.1", port)).is_err());

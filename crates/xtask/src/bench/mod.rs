@@ -70,6 +70,7 @@ pub async fn run(options: Options) -> Result<()> {
 
 fn server() -> Builder {
     Postgres::builder()
+        .unrelated()
         .set("fsync", "on")
         .set("shared_buffers", "2GB")
         .set("max_wal_size", "16GB")
