@@ -1,1 +1,53 @@
-//! What SQL destinations share, behind a small dialect.
+//! What SQL destinations share. Nothing here talks to a server: it turns a layout into statements, through
+//! a [`Dialect`], and a load's steps into [`runs`] worth a statement each.
+//!
+//! A connector adds how rows travel, how they are upserted, and the transaction around it all.
+
+pub mod checkpoint;
+pub mod ddl;
+pub mod dml;
+pub mod runs;
+pub mod view;
+
+use wakelog_model::layout::Layout;
+use wakelog_model::{Column, FieldId, Micros, TableName, meta};
+
+/// Where one system's SQL differs from another's.
+pub trait Dialect {
+    /// The longest name, in bytes.
+    const NAME_BYTES: usize;
+
+    /// A name, quoted.
+    fn identifier(&self, name: &str) -> String;
+
+    /// The type with which a column is declared.
+    fn column_type(&self, column: &Column) -> String;
+
+    /// The clause of `ALTER TABLE` that gives a column this wider type.
+    fn widen(&self, to: &Column) -> String;
+
+    /// What follows the columns in `CREATE TABLE`.
+    fn table_options(&self, layout: &Layout) -> String;
+
+    /// An instant, as a literal.
+    fn instant(&self, at: Micros) -> String;
+
+    fn table(&self, name: &TableName) -> String {
+        format!("{}.{}", self.identifier(&name.schema), self.identifier(&name.name))
+    }
+
+    /// Quoted names with commas between.
+    fn names<'a>(&self, columns: impl IntoIterator<Item = &'a Column>) -> String {
+        list(columns.into_iter().map(|column| self.identifier(&column.name)))
+    }
+}
+
+/// With commas between.
+pub fn list(items: impl IntoIterator<Item = String>) -> String {
+    items.into_iter().collect::<Vec<_>>().join(", ")
+}
+
+/// The quoted name of one of the columns that wakelog adds.
+fn added(dialect: &impl Dialect, id: FieldId) -> String {
+    dialect.identifier(&meta::column(id).name)
+}

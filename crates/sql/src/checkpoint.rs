@@ -1,0 +1,35 @@
+//! A table's row in the checkpoint table, and the condition on which a commit replaces it.
+
+use wakelog_model::destination::{Checkpoint, Load};
+use wakelog_model::{Error, Result};
+
+/// The version of what a SQL destination stores about its tables.
+pub const FORMAT: i32 = 1;
+
+pub fn check_format(found: i32) -> Result<()> {
+    if found <= FORMAT {
+        return Ok(());
+    }
+    let message =
+        format!("the destination's checkpoints have format {found}, and this wakelog knows {FORMAT}");
+    Err(Error::blocked("newer_format", message).with_fix("upgrade wakelog"))
+}
+
+pub fn encode(checkpoint: &Checkpoint) -> Result<String> {
+    serde_json::to_string(checkpoint).map_err(Error::internal)
+}
+
+pub fn decode(json: &str) -> Result<Checkpoint> {
+    serde_json::from_str(json).map_err(|error| {
+        Error::blocked("checkpoint_damaged", format_args!("a checkpoint cannot be read: {error}"))
+            .with_fix("drop its table in the destination, and it is delivered afresh")
+    })
+}
+
+pub fn check_expected(load: &Load, stored: Option<&Checkpoint>) -> Result<()> {
+    if load.expected.as_ref() == stored {
+        return Ok(());
+    }
+    let message = format!("the checkpoint of {} is not the expected one", load.next.layout.name);
+    Err(Error::retry("checkpoint_moved", message).in_table(load.table))
+}
