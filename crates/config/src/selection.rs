@@ -1,6 +1,7 @@
 use wakelog_model::TableName;
 use wakelog_model::source::Wanted;
-use wildmatch::WildMatch;
+
+use crate::Pattern;
 
 /// A `tables:` list.
 #[derive(Clone, Debug, Default)]
@@ -10,25 +11,36 @@ pub struct Selection<R> {
 
 #[derive(Clone, Debug)]
 pub struct Entry<R> {
-    pattern: String,
+    text: String,
+    pattern: Pattern,
     negated: bool,
     pub rule: R,
 }
 
 impl<R> Entry<R> {
+    /// A leading `!` leaves the matching tables out.
     pub fn new(pattern: &str, rule: R) -> Self {
-        let negated = pattern.starts_with('!');
-        Self { pattern: pattern.trim_start_matches('!').to_owned(), negated, rule }
+        let text = pattern.trim();
+        let (pattern, negated) = (Pattern::new(text.trim_start_matches('!')), text.starts_with('!'));
+        Self { text: text.to_owned(), pattern, negated, rule }
+    }
+
+    /// As the user wrote it.
+    pub fn text(&self) -> &str {
+        &self.text
+    }
+
+    pub fn is_negated(&self) -> bool {
+        self.negated
     }
 
     /// Whether it names one table, with no wildcard.
     pub fn is_exact(&self) -> bool {
-        !self.pattern.contains(['*', '?'])
+        self.pattern.is_exact()
     }
 
-    fn matches(&self, name: &TableName) -> bool {
-        let pattern = WildMatch::new(&self.pattern);
-        pattern.matches(&name.to_string()) || pattern.matches(&name.name)
+    pub fn matches(&self, name: &TableName) -> bool {
+        self.pattern.matches(name)
     }
 }
 

@@ -1,0 +1,279 @@
+//! Reading wakelog.yaml.
+
+use std::collections::BTreeMap;
+use std::net::SocketAddr;
+use std::path::{Path, PathBuf};
+
+use wakelog_model::connector::Endpoint;
+use wakelog_model::{Error, Result, Type};
+
+use crate::fields::{Field, Fields};
+use crate::suggest::suggestion;
+use crate::url::{endpoint, expand_home};
+use crate::variables::Variables;
+use crate::yaml::{self, Mistake, Parsed};
+use crate::{
+    Config, Deletes, DestinationConfig, DestinationRule, Entry, Names, OnGap, SchemaChanges, Selection,
+    SourceConfig, SourceRule, WriteMode,
+};
+
+pub const DEFAULT_FILE: &str = "wakelog.yaml";
+pub const DEFAULT_STORE: &str = ".wakelog";
+
+/// Leaves room for a prefix in PostgreSQL's 63-byte slot names.
+const NAME_BYTES: usize = 40;
+const MODES: &[(&str, WriteMode)] = &[("merge", WriteMode::Merge), ("append", WriteMode::Append)];
+const DELETES: &[(&str, Deletes)] = &[("hard", Deletes::Hard), ("soft", Deletes::Soft)];
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Role {
+    Source,
+    Destination,
+}
+
+/// What reading a file needs from outside it.
+pub struct Reader<'a> {
+    pub variables: Variables<'a>,
+    /// Says whether a connector takes this URL.
+    pub check_url: &'a dyn Fn(Role, &Endpoint) -> Result<()>,
+}
+
+impl Reader<'_> {
+    /// A destination's `from` may name a source that only the store defines, so the caller checks it.
+    pub fn read(&self, file: &Path) -> Result<Config> {
+        let unreadable = |error| Error::usage(format_args!("cannot read {}: {error}", file.display()));
+        let text = String::from_utf8(std::fs::read(file).map_err(unreadable)?)
+            .ok()
+            .filter(|text| !text.contains('\0'));
+        let text = text.ok_or_else(|| {
+            Error::usage(format_args!("{} is not UTF-8 text", file.display())).with_fix("save it as UTF-8")
+        })?;
+        let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n");
+        let absolute = std::path::absolute(file).map_err(unreadable)?;
+        let folder = absolute.parent().unwrap_or(&absolute);
+        let config =
+            yaml::parse(&text).and_then(|root| self.config(Field::root(&root, self.variables), folder));
+        config.map_err(|mistake| report(mistake, file, &text))
+    }
+
+    fn config(&self, root: Field, folder: &Path) -> Parsed<Config> {
+        let fields = root.fields(&["store", "listen", "sources", "destinations"])?;
+        fields.optional("listen", listen)?;
+        let store = folder.join(fields.optional("store", store)?.unwrap_or(DEFAULT_STORE.into()));
+        let sources = fields.optional("sources", Field::entries)?.unwrap_or_default();
+        let destinations = fields.optional("destinations", Field::entries)?.unwrap_or_default();
+        check_names(sources.iter().chain(&destinations))?;
+
+        let mut config = Config { store, ..Config::default() };
+        for entry in &sources {
+            config.sources.insert(entry.key.to_owned(), self.source(entry, folder)?);
+        }
+        let sources: Vec<_> = sources.iter().map(|source| source.key).collect();
+        for entry in &destinations {
+            config.destinations.insert(entry.key.to_owned(), self.destination(entry, folder, &sources)?);
+        }
+        Ok(config)
+    }
+
+    fn endpoint(&self, fields: &Fields, role: Role, folder: &Path) -> Parsed<Endpoint> {
+        let field = fields.required("url")?;
+        let endpoint = endpoint(&field.url()?, folder);
+        (self.check_url)(role, &endpoint)
+            .map_err(|error| Mistake { fix: error.fix, ..field.mistake(error.message) })?;
+        Ok(endpoint)
+    }
+
+    fn source(&self, entry: &Field, folder: &Path) -> Parsed<SourceConfig> {
+        let fields = entry.fields(&["url", "retention", "max_log_size", "on_gap", "tables"])?;
+        let defaults = SourceConfig::new(self.endpoint(&fields, Role::Source, folder)?);
+        let on_gap = |field: &Field| field.keyword(&[("stop", OnGap::Stop), ("resync", OnGap::Resync)]);
+        Ok(SourceConfig {
+            retention: fields.optional("retention", Field::duration)?.unwrap_or(defaults.retention),
+            max_log_size: fields.optional("max_log_size", Field::size)?,
+            on_gap: fields.optional("on_gap", on_gap)?.unwrap_or_default(),
+            tables: tables(&fields, &["name", "exclude", "hash", "key", "types", "backfill"], source_rule)?,
+            ..defaults
+        })
+    }
+
+    fn destination(&self, entry: &Field, folder: &Path, sources: &[&str]) -> Parsed<DestinationConfig> {
+        let fields = entry.fields(&[
+            "url",
+            "from",
+            "schema",
+            "mode",
+            "deletes",
+            "every",
+            "schema_changes",
+            "names",
+            "tables",
+        ])?;
+        let changes = [("review", SchemaChanges::Review), ("apply", SchemaChanges::Apply)];
+        let names = [("fold", Names::Fold), ("preserve", Names::Preserve)];
+        Ok(DestinationConfig {
+            endpoint: self.endpoint(&fields, Role::Destination, folder)?,
+            from: from(entry, &fields, sources)?,
+            schema: fields.optional("schema", Field::text)?,
+            mode: fields.optional("mode", |field| field.keyword(MODES))?.unwrap_or_default(),
+            deletes: fields.optional("deletes", |field| field.keyword(DELETES))?.unwrap_or_default(),
+            every: fields.optional("every", Field::duration)?,
+            schema_changes: fields
+                .optional("schema_changes", |field| field.keyword(&changes))?
+                .unwrap_or_default(),
+            names: fields.optional("names", |field| field.keyword(&names))?.unwrap_or_default(),
+            tables: tables(&fields, &["name", "schema", "as", "mode", "deletes"], destination_rule)?,
+        })
+    }
+}
+
+fn store(field: &Field) -> Parsed<PathBuf> {
+    let text = field.text()?;
+    match text.strip_prefix("file://").unwrap_or(&text) {
+        path if path.contains("://") => {
+            Err(field.mistake("the store cannot be in a bucket yet").fix("give the path of a folder"))
+        }
+        path => Ok(expand_home(path).into()),
+    }
+}
+
+fn listen(field: &Field) -> Parsed<SocketAddr> {
+    let address = field.text()?.trim().to_lowercase().replace("localhost:", "127.0.0.1:");
+    address.parse().map_err(|_| field.invalid("an IP address and a port, such as 127.0.0.1:7373"))
+}
+
+/// Names become folders and slots, where neither letter case nor `-` against `_` tells them apart.
+fn check_names<'a>(entries: impl Iterator<Item = &'a Field<'a>>) -> Parsed<()> {
+    let mut seen = BTreeMap::new();
+    for entry in entries {
+        let name = entry.key;
+        let allowed = name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_' || c == '-');
+        if !allowed || !name.starts_with(|c: char| c.is_ascii_alphanumeric()) || name.len() > NAME_BYTES {
+            return Err(Mistake::new(entry.at, "this cannot be the name of a source or destination").fix(
+                format!(
+                    "use up to {NAME_BYTES} letters, digits, `_` and `-`, starting with a letter or digit"
+                ),
+            ));
+        }
+        if name == "url" {
+            return Err(Mistake::new(entry.at, "a source or destination needs a name")
+                .fix("put a line such as `shop:` above `url`, and indent `url` under it"));
+        }
+        if let Some(first) = seen.insert(name.to_ascii_lowercase().replace('-', "_"), entry) {
+            let message = format!("the name `{name}` clashes with `{}` on line {}", first.key, first.at.line);
+            return Err(Mistake::new(entry.at, message).fix("give every source and destination its own name"));
+        }
+    }
+    Ok(())
+}
+
+fn from(entry: &Field, fields: &Fields, sources: &[&str]) -> Parsed<Vec<String>> {
+    let Some(from) = fields.get("from") else {
+        return match sources {
+            [] => Ok(Vec::new()),
+            [only] => Ok(vec![(*only).to_owned()]),
+            _ => Err(Mistake::new(
+                entry.at,
+                format!("`{}` does not say which source it is fed from", entry.key),
+            )
+            .fix(format!("add `from:` with one or more of {}", sources.join(", ")))),
+        };
+    };
+    let mut names = Vec::new();
+    for item in from.list()? {
+        let name = item.text()?;
+        if !sources.is_empty() && !sources.contains(&name.as_str()) {
+            return Err(item.invalid("the name of a source").fix(suggestion(&name, sources)));
+        }
+        if !names.contains(&name) {
+            names.push(name);
+        }
+    }
+    Ok(names)
+}
+
+fn tables<R: Default + PartialEq>(
+    fields: &Fields,
+    keys: &[&str],
+    rule: fn(&Fields) -> Parsed<R>,
+) -> Parsed<Selection<R>> {
+    let entry = |item: &Field| {
+        if !item.is_map() {
+            return Ok(Entry::new(&item.text()?, R::default()));
+        }
+        let fields = item.fields(keys)?;
+        let name = fields.required("name")?;
+        let entry = Entry::new(&name.text()?, rule(&fields)?);
+        if entry.is_negated() && entry.rule != R::default() {
+            let message = "an entry with `!` leaves tables out, so it takes no settings";
+            return Err(name.mistake(message).fix("remove the `!` or the settings").harmless());
+        }
+        if let Some(rename) = fields.get("as").filter(|_| !entry.is_exact()) {
+            return Err(rename.mistake("`as` names one table, so `name` cannot have a wildcard").harmless());
+        }
+        Ok(entry)
+    };
+    let items = fields.optional("tables", Field::list)?.unwrap_or_default();
+    Ok(Selection { entries: items.iter().map(entry).collect::<Parsed<_>>()? })
+}
+
+fn source_rule(fields: &Fields) -> Parsed<SourceRule> {
+    let columns = |key| fields.optional(key, Field::texts).map(Option::unwrap_or_default);
+    let types = fields.optional("types", Field::entries)?.unwrap_or_default();
+    let typed = |column: &Field| {
+        let text = column.text()?;
+        let ty = text.parse::<Type>().map_err(|error| {
+            let cut_at_comma = text.contains('(') && !text.contains(')');
+            let fix = if cut_at_comma {
+                Some("put it in quotes, as in \"decimal(18,4)\"".into())
+            } else {
+                error.fix
+            };
+            Mistake {
+                fix,
+                ..column.mistake(format!("`{}` cannot be given this type", column.key)).harmless()
+            }
+        })?;
+        Ok((column.key.to_owned(), ty))
+    };
+    Ok(SourceRule {
+        exclude: columns("exclude")?,
+        hash: columns("hash")?,
+        key: columns("key")?,
+        types: types.iter().map(typed).collect::<Parsed<_>>()?,
+        backfill: fields.optional("backfill", Field::flag)?.unwrap_or(true),
+    })
+}
+
+fn destination_rule(fields: &Fields) -> Parsed<DestinationRule> {
+    Ok(DestinationRule {
+        schema: fields.optional("schema", Field::text)?,
+        name: fields.optional("as", Field::text)?,
+        mode: fields.optional("mode", |field| field.keyword(MODES))?,
+        deletes: fields.optional("deletes", |field| field.keyword(DELETES))?,
+    })
+}
+
+fn report(mistake: Mistake, file: &Path, text: &str) -> Error {
+    let Mistake { at, message, fix, harmless } = mistake;
+    let mut message = format!("{}:{}:{}: {message}", file.display(), at.line, at.column + 1);
+    if let Some(line) = text.lines().nth(at.line.saturating_sub(1)).filter(|line| !line.trim().is_empty()) {
+        message += &format!("\n{:>5} | {}", at.line, excerpt(line, harmless));
+    }
+    Error { code: "configuration".into(), fix, ..Error::usage(message) }
+}
+
+/// A broken line cannot be searched for its secret, so only what is known to be safe is shown.
+fn excerpt(line: &str, harmless: bool) -> String {
+    let line = line.split(" #").next().unwrap_or_default().trim_end();
+    let lower = line.to_lowercase();
+    let suspect = ["://", "@", "url", "pass", "secret", "token"].iter().any(|sign| lower.contains(sign));
+    let is_pattern = line.trim_start().starts_with("- ") && !line.contains(':');
+    if !suspect && (harmless || is_pattern) {
+        return line.to_owned();
+    }
+    match line.split_once(':').filter(|(key, _)| !key.contains('@')) {
+        Some((_, "")) => line.to_owned(),
+        Some((key, _)) => format!("{key}: ..."),
+        None => "...".to_owned(),
+    }
+}
