@@ -14,6 +14,7 @@ use wakelog_sql::runs::{Gathered, Kind, Run, Runs};
 use wakelog_sql::{Dialect, dml, list};
 
 use super::dialect::Postgres;
+use super::encode::{COPY_HEADER, COPY_TRAILER};
 use super::key::Key;
 use super::session::{Binary, CopyIn, Effect, Session};
 use super::transfer::{Arrays, Parcel, Target};
@@ -120,7 +121,9 @@ impl<'a> Applier<'a> {
                         let (table, columns) =
                             (qualified(&layout.name), Postgres::default().names(&layout.columns));
                         let sql = format!("COPY {table} ({columns}) FROM STDIN (FORMAT binary)");
-                        self.session.start_copy(self.table, &sql).await?
+                        let mut copy = self.session.start_copy(self.table, &sql).await?;
+                        copy.send(COPY_HEADER.into()).await?;
+                        copy
                     }
                 };
                 self.copy.insert(copy).send(rows).await
@@ -133,10 +136,9 @@ impl<'a> Applier<'a> {
     }
 
     async fn end_copy(&mut self) -> Result<()> {
-        match self.copy.take() {
-            Some(copy) => self.session.end_copy(copy).await,
-            None => Ok(()),
-        }
+        let Some(mut copy) = self.copy.take() else { return Ok(()) };
+        copy.send(COPY_TRAILER.into()).await?;
+        self.session.end_copy(copy).await
     }
 
     async fn index(&mut self) -> Result<()> {

@@ -15,6 +15,9 @@ use wakelog_model::{Error, Result, Type};
 
 use super::session::Binary;
 
+pub const COPY_HEADER: &[u8] = b"PGCOPY\n\xff\r\n\0\0\0\0\0\0\0\0\0";
+pub const COPY_TRAILER: &[u8] = b"\xff\xff";
+
 /// From 1970, where Arrow counts from, to 2000.
 const EPOCH_DAYS: i32 = 10_957;
 const EPOCH_MICROS: i64 = EPOCH_DAYS as i64 * 86_400_000_000;

@@ -18,6 +18,7 @@ mod key;
 mod originals;
 mod remove;
 mod reshape;
+mod rewrite;
 mod session;
 mod transfer;
 mod view;

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use wakelog_model::layout::{Layout, Mode};
+use wakelog_model::layout::{ColumnChange, Layout, Mode};
 use wakelog_model::{Result, TableId, TableName};
 use wakelog_sql::{ddl, dml};
 
@@ -10,6 +10,7 @@ use super::catalog::{self, Facts};
 use super::dialect::Postgres;
 use super::errors::Subject;
 use super::key::Key;
+use super::rewrite::freeze_if_rewritten;
 use super::session::{Effect, Session};
 use super::view::{self, Dress};
 use crate::connect::{identifier, literal, qualified};
@@ -95,14 +96,8 @@ impl Reshape<'_> {
         facts: &Facts,
     ) -> Result<Vec<(TableId, String)>> {
         let subject = Subject::Table(self.table);
-        if !Key::of(old).is_same_as(&Key::of(self.new)) {
-            // The steps clear the table, but perhaps not before they need the new index.
-            if old.mode == Mode::Merge && old.key != self.new.key {
-                session.send_long(self.table, dml::delete_all(dialect, old), Effect::Empties).await?;
-            }
-            if let Some(index) = &facts.index {
-                session.send(subject, Key::of(old).drop_index(index)).await?;
-            }
+        if let Some(index) = facts.index.as_ref().filter(|_| !Key::of(old).is_same_as(&Key::of(self.new))) {
+            session.send(subject, Key::of(old).drop_index(index)).await?;
         }
         let mut moving = vec![(qualified(&old.name), self.new.name.clone())];
         moving.retain(|_| old.name != self.new.name);
@@ -126,6 +121,13 @@ impl Reshape<'_> {
             Some(old) => {
                 for statement in ddl::alter_columns(dialect, old, new) {
                     session.send_long(table, statement, Effect::None).await?;
+                }
+                if new.changes_from(old).iter().any(|change| matches!(change, ColumnChange::Widened { .. })) {
+                    freeze_if_rewritten(session, table, &new.name).await?;
+                }
+                // The steps clear the table, but perhaps not before they need the new index.
+                if new.mode == Mode::Merge && old.key != new.key {
+                    session.send_long(table, dml::delete_all(dialect, new), Effect::Empties).await?;
                 }
             }
             None => {

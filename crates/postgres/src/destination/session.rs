@@ -10,9 +10,10 @@ use std::time::Duration;
 
 use bytes::{Bytes, BytesMut};
 use futures::future::BoxFuture;
-use futures::{FutureExt, SinkExt};
+use futures::{FutureExt, SinkExt, TryStreamExt};
 use tokio_postgres::types::{IsNull, ToSql, Type, to_sql_checked};
-use tokio_postgres::{Client, CopyInSink, Row, SimpleQueryMessage};
+use tokio_postgres::{Client, CopyInSink, CopyOutStream, Row, SimpleQueryMessage};
+use wakelog_model::limits::ROW_BYTES;
 use wakelog_model::{Error, Result, TableId};
 
 use super::errors::{self, Subject};
@@ -30,9 +31,6 @@ const PATIENCE: Duration = Duration::from_secs(120);
 const SLOWEST_RATE: usize = 100_000;
 /// For work that grows with a table.
 const LONG_PATIENCE: Duration = Duration::from_secs(12 * 3_600);
-
-const COPY_HEADER: &[u8] = b"PGCOPY\n\xff\r\n\0\0\0\0\0\0\0\0\0";
-const COPY_TRAILER: &[u8] = b"\xff\xff";
 
 type Reply<T> = std::result::Result<T, tokio_postgres::Error>;
 
@@ -80,7 +78,13 @@ struct Unanswered {
 pub struct CopyIn {
     sink: Pin<Box<CopyInSink<Bytes>>>,
     table: TableId,
-    last_bytes: usize,
+    most_bytes: usize,
+}
+
+/// An open `COPY TO`, to be read to its end.
+pub struct CopyOut {
+    rows: Pin<Box<CopyOutStream>>,
+    table: TableId,
 }
 
 pub struct Session {
@@ -221,29 +225,38 @@ impl Session {
         self.script("ROLLBACK").await.map(drop)
     }
 
+    pub async fn copy_out(&mut self, table: TableId, sql: &str) -> Result<CopyOut> {
+        self.settle().await?;
+        let rows = Box::pin(within(PATIENCE, Subject::Table(table), self.client.copy_out(sql)).await?);
+        Ok(CopyOut { rows, table })
+    }
+
     pub async fn start_copy(&mut self, table: TableId, sql: &str) -> Result<CopyIn> {
         // It takes two exchanges, and the second must not overtake an error.
         self.settle().await?;
         let sink = Box::pin(within(PATIENCE, Subject::Table(table), self.client.copy_in(sql)).await?);
-        let mut copy = CopyIn { sink, table, last_bytes: 0 };
-        copy.send(Bytes::from_static(COPY_HEADER)).await?;
-        Ok(copy)
+        Ok(CopyIn { sink, table, most_bytes: 0 })
     }
 
     pub async fn end_copy(&mut self, mut copy: CopyIn) -> Result<()> {
-        copy.send(Bytes::from_static(COPY_TRAILER)).await?;
-        let patience = patience_for(copy.last_bytes);
+        let patience = patience_for(copy.most_bytes);
         let count = within(patience, Subject::Table(copy.table), copy.sink.as_mut().finish()).await?;
         self.count(copy.table, Effect::Adds, count as i64);
         Ok(())
     }
 }
 
+impl CopyOut {
+    pub async fn next(&mut self) -> Result<Option<Bytes>> {
+        within(patience_for(ROW_BYTES), Subject::Table(self.table), self.rows.try_next()).await
+    }
+}
+
 impl CopyIn {
     pub async fn send(&mut self, rows: Bytes) -> Result<()> {
         // What was sent before may still be on its way.
-        self.last_bytes = self.last_bytes.max(rows.len());
-        within(patience_for(self.last_bytes), Subject::Table(self.table), self.sink.send(rows)).await
+        self.most_bytes = self.most_bytes.max(rows.len());
+        within(patience_for(self.most_bytes), Subject::Table(self.table), self.sink.send(rows)).await
     }
 }
 

@@ -1,6 +1,7 @@
 //! What other sessions see, and what they may have set up around the tables.
 
 use wakelog_model::layout::Mode;
+use wakelog_model::{TableId, Type};
 use wakelog_testkit::conformance::destination::Change::{Clear, Delete, Insert, Upsert};
 use wakelog_testkit::conformance::destination::{MODES, Table, deliver, int, open, row, text};
 use wakelog_testkit::postgres::{NEWEST, OLDEST};
@@ -23,6 +24,26 @@ async fn an_older_snapshot_sees_the_table_as_it_was_before_a_rebuild() {
     reader.batch_execute("set local enable_seqscan = off").await.unwrap();
     assert_eq!(reader.query_one(sql, &[]).await.unwrap().get::<_, &str>(0), "old older");
     table.assert_read(&place).await;
+}
+
+#[tokio::test]
+async fn an_older_snapshot_sees_a_whole_table_after_a_widening() {
+    for version in [OLDEST, NEWEST] {
+        let place = Place::throwaway(version).await;
+        let mut table = Table::new(1, Mode::Merge, &[("id", Type::Int32), ("note", Type::Text)], 1);
+        let long = "\\N\t\n".repeat(500);
+        place.commit(table.load(vec![Insert((0..3_000).map(|id| row(id, &long)).collect())])).await;
+        let reader = place.connect().await;
+        reader.batch_execute("begin isolation level serializable; select 1").await.unwrap();
+
+        table.widen("id", Type::Int64);
+        table.layout.key.push(table.layout.columns[1].id);
+        assert_eq!(place.commit(table.load(vec![Clear, Insert(vec![row(1, "new")])])).await, 1);
+        let sql = "select count(*), count(*) filter (where note = $1) from shop.table_1";
+        let seen = reader.query_one(sql, &[&long]).await.unwrap();
+        assert_eq!((seen.get(0), seen.get(1)), (3_000_i64, 3_000_i64));
+        table.assert_read(&place).await;
+    }
 }
 
 #[tokio::test]
@@ -62,7 +83,7 @@ async fn published_tables_take_updates_and_deletes() {
             table.layout.nullable_key ^= true;
             deliver(&place, &mut *writer, &mut table, vec![rows(), Delete(vec![vec![text("y")]])]).await;
         }
-        writer.drop_table(wakelog_model::TableId(1)).await.unwrap();
+        writer.drop_table(TableId(1)).await.unwrap();
     }
 }
 
