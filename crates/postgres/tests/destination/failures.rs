@@ -3,9 +3,9 @@
 use futures::{StreamExt, stream};
 use wakelog_model::ErrorKind;
 use wakelog_model::layout::Mode;
-use wakelog_testkit::Proxy;
 use wakelog_testkit::conformance::destination::Change::{Insert, Upsert};
 use wakelog_testkit::conformance::destination::{Fixture, Table, open, owner, row};
+use wakelog_testkit::{Postgres, Proxy};
 
 use crate::fixture::{Place, destination};
 
@@ -107,4 +107,15 @@ async fn owners_can_start_at_the_same_moment() {
     let (destination, owners) = (place.destination(), [1, 2, 3, 4].map(owner));
     futures::future::try_join_all(owners.iter().map(|owner| destination.open(owner))).await.unwrap();
     assert_eq!(place.value("select count(*) from wakelog.owners").await, "4");
+}
+
+#[tokio::test]
+async fn running_out_of_locks_names_the_setting() {
+    let small = Postgres::builder().set("max_locks_per_transaction", "10").set("max_connections", "5");
+    let server = small.start().await;
+    let mut writer = destination(&server.db().url()).open(&owner(1)).await.unwrap();
+    let loads = (0..3_000).map(|id| Table::simple(id, Mode::Merge).load(vec![]));
+    let error = writer.commit(loads.collect()).await.unwrap_err();
+    assert_eq!((&*error.code, error.table), ("too_many_locks", None), "{error}");
+    assert!(writer.tables().await.unwrap().is_empty());
 }
