@@ -1,1 +1,28 @@
-//! Configuration, operations, and the capture and delivery loops.
+//! Runs captures and deliveries, and knows no connector.
+//!
+//! A capture reads one source into its log. A delivery reads one log into one destination. They
+//! share nothing but the store, through which they also take [`orders`] and report their [`status`].
+//!
+//! ```text
+//! orders/, keys/, history/             documents that any process may change
+//! sources/<name>/                      the log, and the capture's report
+//! destinations/<name>/<source>/        the delivery's own state, its report, and rows set aside
+//! ```
+
+pub mod history;
+pub mod keys;
+pub mod orders;
+pub mod status;
+
+mod capture;
+mod delivery;
+mod engine;
+mod pacing;
+mod preview;
+mod removal;
+mod report;
+mod run;
+
+pub use engine::{Engine, Surroundings};
+pub use pacing::Pacing;
+pub use run::{Outcome, RunOptions};

@@ -1,0 +1,81 @@
+//! The store's side of `remove`. Dropping things in an outside system is its connector's job.
+
+use std::time::Duration;
+
+use tokio::time::{Instant, sleep};
+use wakelog_log::{Commit, Writer};
+use wakelog_model::destination::Owner;
+use wakelog_model::{Result, TableId};
+use wakelog_store::Store;
+
+use crate::Engine;
+use crate::delivery::{self, Ledger};
+use crate::report::Beat;
+
+/// A task that does not stop within this is fenced all the same.
+const STOP_WAIT: Duration = Duration::from_secs(15);
+
+impl Engine {
+    /// Ends the running tasks of a source or destination, defined or not, so that they make nothing
+    /// anew. A source forgets its position: if it is run again, it compares every table with the log.
+    pub async fn retire(&self, name: &str) -> Result<()> {
+        self.order(name, |orders, number| orders.stop = number).await?;
+        let deliveries = self.deliveries_to(name).await?;
+        let deadline = Instant::now() + STOP_WAIT;
+        for folder in deliveries.iter().chain([&self.source_folder(name)]) {
+            while Beat::recent(folder, self.clock()).await?.is_some() && Instant::now() < deadline {
+                sleep(Duration::from_millis(50)).await;
+            }
+        }
+        for folder in &deliveries {
+            Ledger::open(folder).take_over().await?;
+        }
+        if self.log(name).state().await.is_ok_and(|state| state.is_some()) {
+            let mut writer = Writer::take_over(self.log(name), self.clock().clone()).await?;
+            let resync_order = writer.state().head.resync_order;
+            writer.commit(Commit { settled: true, resync_order, ..Commit::default() }).await?;
+            self.source_folder(name).delete("report.json").await?;
+        }
+        Ok(())
+    }
+
+    /// Every owner under which this store has delivered to a destination.
+    pub async fn owners(&self, destination: &str) -> Result<Vec<Owner>> {
+        let mut owners = Vec::new();
+        for folder in self.deliveries_to(destination).await? {
+            owners.extend(Ledger::open(&folder).read().await?.owners.iter().cloned());
+        }
+        Ok(owners)
+    }
+
+    /// Deletes all that the store holds for a retired name: a source's log, or a destination's state,
+    /// with its hold on history and the rows that it set aside.
+    pub async fn erase(&self, name: &str) -> Result<()> {
+        self.store.child("sources").delete_folder(name).await?;
+        self.store.child("destinations").delete_folder(name).await?;
+        self.order(name, |orders, _| *orders = crate::orders::Orders { stop: orders.stop, ..Default::default() }).await?;
+        // Table numbers mean nothing without their log.
+        let forget = |all: &mut crate::orders::AllOrders| {
+            all.0.values_mut().for_each(|orders| drop(orders.tables.remove(name)));
+            Ok(())
+        };
+        self.orders.update(forget).await
+    }
+
+    /// Drops one delivered table. Unless it is paused or removed, it is then built again from the log.
+    pub async fn drop_table(&self, destination: &str, source: &str, table: TableId) -> Result<()> {
+        let Some(state) = self.log(source).state().await? else { return Ok(()) };
+        let target = self.surroundings.destination(&self.destination_config(destination)?.endpoint)?;
+        let mut writer = target.open(&delivery::owner(&state, source, destination)).await?;
+        if writer.tables().await?.contains_key(&table) {
+            writer.drop_table(table).await?;
+        }
+        // A running delivery has been fenced, and finds that out only by looking again.
+        self.order(destination, |orders, number| orders.table_mut(source, table).retry = number).await
+    }
+
+    async fn deliveries_to(&self, destination: &str) -> Result<Vec<Store>> {
+        let sources = self.store.child("destinations").folders(destination).await?;
+        Ok(sources.iter().map(|source| self.delivery_folder(destination, source)).collect())
+    }
+}
