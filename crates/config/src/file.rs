@@ -1,7 +1,6 @@
 //! Reading wakelog.yaml.
 
 use std::collections::BTreeMap;
-use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 
 use wakelog_model::connector::Endpoint;
@@ -39,8 +38,17 @@ pub struct Reader<'a> {
 }
 
 impl Reader<'_> {
-    /// A destination's `from` may name a source that only the store defines, so the caller checks it.
-    pub fn read(&self, file: &Path) -> Result<Config> {
+    /// A destination's `from` may also name one of `saved_sources`, which the store defines.
+    pub fn read(&self, file: &Path, saved_sources: &[&str]) -> Result<Config> {
+        self.parse(file, |fields, folder| self.config(fields, folder, saved_sources))
+    }
+
+    /// Where the file puts the store, whatever else it says.
+    pub fn store(&self, file: &Path) -> Result<PathBuf> {
+        self.parse(file, store_in)
+    }
+
+    fn parse<T>(&self, file: &Path, read: impl Fn(&Fields, &Path) -> Parsed<T>) -> Result<T> {
         let unreadable = |error| Error::usage(format_args!("cannot read {}: {error}", file.display()));
         let text = String::from_utf8(std::fs::read(file).map_err(unreadable)?)
             .ok()
@@ -51,15 +59,14 @@ impl Reader<'_> {
         let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n");
         let absolute = std::path::absolute(file).map_err(unreadable)?;
         let folder = absolute.parent().unwrap_or(&absolute);
-        let config =
-            yaml::parse(&text).and_then(|root| self.config(Field::root(&root, self.variables), folder));
-        config.map_err(|mistake| report(mistake, file, &text))
+        let parsed = yaml::parse(&text).and_then(|root| {
+            read(&Field::root(&root, self.variables).fields(&["store", "sources", "destinations"])?, folder)
+        });
+        parsed.map_err(|mistake| report(mistake, file, &text))
     }
 
-    fn config(&self, root: Field, folder: &Path) -> Parsed<Config> {
-        let fields = root.fields(&["store", "listen", "sources", "destinations"])?;
-        fields.optional("listen", listen)?;
-        let store = folder.join(fields.optional("store", store)?.unwrap_or(DEFAULT_STORE.into()));
+    fn config(&self, fields: &Fields, folder: &Path, saved_sources: &[&str]) -> Parsed<Config> {
+        let store = store_in(fields, folder)?;
         let sources = fields.optional("sources", Field::entries)?.unwrap_or_default();
         let destinations = fields.optional("destinations", Field::entries)?.unwrap_or_default();
         check_names(sources.iter().chain(&destinations))?;
@@ -70,7 +77,8 @@ impl Reader<'_> {
         }
         let sources: Vec<_> = sources.iter().map(|source| source.key).collect();
         for entry in &destinations {
-            config.destinations.insert(entry.key.to_owned(), self.destination(entry, folder, &sources)?);
+            let destination = self.destination(entry, folder, &sources, saved_sources)?;
+            config.destinations.insert(entry.key.to_owned(), destination);
         }
         Ok(config)
     }
@@ -96,7 +104,13 @@ impl Reader<'_> {
         })
     }
 
-    fn destination(&self, entry: &Field, folder: &Path, sources: &[&str]) -> Parsed<DestinationConfig> {
+    fn destination(
+        &self,
+        entry: &Field,
+        folder: &Path,
+        sources: &[&str],
+        saved: &[&str],
+    ) -> Parsed<DestinationConfig> {
         let fields = entry.fields(&[
             "url",
             "from",
@@ -112,7 +126,7 @@ impl Reader<'_> {
         let names = [("fold", Names::Fold), ("preserve", Names::Preserve)];
         Ok(DestinationConfig {
             endpoint: self.endpoint(&fields, Role::Destination, folder)?,
-            from: from(entry, &fields, sources)?,
+            from: from(entry, &fields, sources, saved)?,
             schema: fields.optional("schema", Field::text)?,
             mode: fields.optional("mode", |field| field.keyword(MODES))?.unwrap_or_default(),
             deletes: fields.optional("deletes", |field| field.keyword(DELETES))?.unwrap_or_default(),
@@ -126,6 +140,10 @@ impl Reader<'_> {
     }
 }
 
+fn store_in(root: &Fields, folder: &Path) -> Parsed<PathBuf> {
+    Ok(folder.join(root.optional("store", store)?.unwrap_or(DEFAULT_STORE.into())))
+}
+
 fn store(field: &Field) -> Parsed<PathBuf> {
     let text = field.text()?;
     match text.strip_prefix("file://").unwrap_or(&text) {
@@ -134,11 +152,6 @@ fn store(field: &Field) -> Parsed<PathBuf> {
         }
         path => Ok(expand_home(path).into()),
     }
-}
-
-fn listen(field: &Field) -> Parsed<SocketAddr> {
-    let address = field.text()?.trim().to_lowercase().replace("localhost:", "127.0.0.1:");
-    address.parse().map_err(|_| field.invalid("an IP address and a port, such as 127.0.0.1:7373"))
 }
 
 /// Names become folders and slots, where neither letter case nor `-` against `_` tells them apart.
@@ -166,8 +179,9 @@ fn check_names<'a>(entries: impl Iterator<Item = &'a Field<'a>>) -> Parsed<()> {
     Ok(())
 }
 
-fn from(entry: &Field, fields: &Fields, sources: &[&str]) -> Parsed<Vec<String>> {
+fn from(entry: &Field, fields: &Fields, own: &[&str], saved: &[&str]) -> Parsed<Vec<String>> {
     let Some(from) = fields.get("from") else {
+        let sources = if own.is_empty() { saved } else { own };
         return match sources {
             [] => Ok(Vec::new()),
             [only] => Ok(vec![(*only).to_owned()]),
@@ -178,11 +192,15 @@ fn from(entry: &Field, fields: &Fields, sources: &[&str]) -> Parsed<Vec<String>>
             .fix(format!("add `from:` with one or more of {}", sources.join(", ")))),
         };
     };
-    let mut names = Vec::new();
+    let (sources, mut names) = ([own, saved].concat(), Vec::new());
     for item in from.list()? {
         let name = item.text()?;
-        if !sources.is_empty() && !sources.contains(&name.as_str()) {
-            return Err(item.invalid("the name of a source").fix(suggestion(&name, sources)));
+        if !sources.contains(&name.as_str()) {
+            let fix = match sources.is_empty() {
+                true => "define it under `sources`, or take `from` out".into(),
+                false => suggestion(&name, &sources),
+            };
+            return Err(item.invalid("the name of a source").fix(fix));
         }
         if !names.contains(&name) {
             names.push(name);

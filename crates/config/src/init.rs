@@ -6,6 +6,13 @@ use std::path::Path;
 use wakelog_model::connector::Endpoint;
 use wakelog_model::{Error, Result};
 
+const SAMPLE_TABLES: &str = "    # tables:                        # default: all, including later ones
+    #   - public.*
+    #   - \"!public.tmp_*\"
+    #   - name: public.users
+    #     exclude: [password_hash]   # never stored or delivered
+    #     hash: [email]              # replaced by a keyed hash";
+
 /// A source or destination to start with.
 pub struct Starter<'a> {
     pub name: &'a str,
@@ -13,11 +20,22 @@ pub struct Starter<'a> {
 }
 
 /// Never overwrites a file. Returns the variables that it put in place of secrets.
-pub fn write_starter(file: &Path, source: Starter, destination: Starter) -> Result<Vec<String>> {
+pub fn write_starter(
+    file: &Path,
+    source: Starter,
+    tables: &[String],
+    destination: Starter,
+) -> Result<Vec<String>> {
     let mut variables = Vec::new();
     let source_url = without_secrets(source.endpoint, "PGPASSWORD", &mut variables);
     let destination_url = without_secrets(destination.endpoint, "DEST_PASSWORD", &mut variables);
     let (source, destination) = (source.name, destination.name);
+    let tables = match tables {
+        [] => SAMPLE_TABLES.to_owned(),
+        _ => tables.iter().fold("    tables:".into(), |text, pattern| {
+            format!("{text}\n      - {}", quoted(&pattern.replace("${", "$${")))
+        }),
+    };
     let text = format!(
         "\
 # `wakelog check` tests this file, and `wakelog run` starts replicating.
@@ -26,12 +44,7 @@ pub fn write_starter(file: &Path, source: Starter, destination: Starter) -> Resu
 sources:
   {source}:
     url: {source_url}
-    # tables:                        # default: all, including later ones
-    #   - public.*
-    #   - \"!public.tmp_*\"
-    #   - name: public.users
-    #     exclude: [password_hash]   # never stored or delivered
-    #     hash: [email]              # replaced by a keyed hash
+{tables}
 
 destinations:
   {destination}:
@@ -63,5 +76,9 @@ fn without_secrets(endpoint: &Endpoint, variable: &str, variables: &mut Vec<Stri
     let plain = url.starts_with(|c: char| c.is_ascii_alphabetic() || c == '.' || c == '/')
         && !url.contains(char::is_whitespace)
         && !url.ends_with(':');
-    if plain { url } else { format!("'{}'", url.replace('\'', "''")) }
+    if plain { url } else { quoted(&url) }
+}
+
+fn quoted(text: &str) -> String {
+    format!("'{}'", text.replace('\'', "''"))
 }

@@ -1,5 +1,4 @@
 store: state
-listen: 127.0.0.1:7373
 sources:
   shop:
     url: postgres://app@127.0.0.1:1/shop

@@ -11,5 +11,5 @@ fn read(text: impl AsRef<[u8]>, variables: &[(&str, &str)]) -> Result<Config> {
     std::fs::write(&file, text).unwrap();
     let variables =
         |name: &str| variables.iter().find(|(key, _)| *key == name).map(|(_, value)| value.to_string());
-    Reader { variables: &variables, check_url: &|_, _| Ok(()) }.read(&file)
+    Reader { variables: &variables, check_url: &|_, _| Ok(()) }.read(&file, &[])
 }

@@ -103,6 +103,7 @@ fn the_starter_file_reads_back_and_so_do_its_comments() {
         write_starter(
             &file,
             Starter { name: "shop", endpoint: &source },
+            &[],
             Starter { name: "lake", endpoint: &lake },
         )
     };
