@@ -34,7 +34,12 @@ pub struct Engine {
 
 impl Surroundings {
     pub fn new(connectors: Vec<Connector>) -> Self {
-        Self { connectors, clock: Clock::system(), key: KeySource::from_environment(), pacing: Pacing::default() }
+        Self {
+            connectors,
+            clock: Clock::system(),
+            key: KeySource::from_environment(),
+            pacing: Pacing::default(),
+        }
     }
 
     pub fn connector(&self, endpoint: &Endpoint) -> Option<&Connector> {
@@ -100,7 +105,10 @@ impl Engine {
     }
 
     pub(crate) fn destination_config(&self, name: &str) -> Result<&DestinationConfig> {
-        self.config.destinations.get(name).ok_or_else(|| Error::usage(format_args!("no destination is named `{name}`")))
+        self.config
+            .destinations
+            .get(name)
+            .ok_or_else(|| Error::usage(format_args!("no destination is named `{name}`")))
     }
 
     pub(crate) fn source_folder(&self, source: &str) -> Store {

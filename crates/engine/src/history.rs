@@ -41,7 +41,13 @@ impl Engine {
     }
 
     /// Never fails: no work should stop for want of a note about it.
-    pub async fn remember(&self, kind: EventKind, name: Option<&str>, summary: String, mut errors: Vec<Error>) {
+    pub async fn remember(
+        &self,
+        kind: EventKind,
+        name: Option<&str>,
+        summary: String,
+        mut errors: Vec<Error>,
+    ) {
         errors.truncate(ERRORS_IN_EVENT);
         let event = Event { at: self.clock().now(), kind, name: name.map(String::from), summary, errors };
         let add = |History(events): &mut History| {

@@ -56,7 +56,8 @@ impl Versioned for AllOrders {
 
 impl AllOrders {
     pub fn of(&self, name: &str) -> &Orders {
-        static NONE: Orders = Orders { paused: false, backfill: 0, resync: 0, stop: 0, tables: BTreeMap::new() };
+        static NONE: Orders =
+            Orders { paused: false, backfill: 0, resync: 0, stop: 0, tables: BTreeMap::new() };
         self.0.get(name).unwrap_or(&NONE)
     }
 }

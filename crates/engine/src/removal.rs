@@ -53,7 +53,10 @@ impl Engine {
     pub async fn erase(&self, name: &str) -> Result<()> {
         self.store.child("sources").delete_folder(name).await?;
         self.store.child("destinations").delete_folder(name).await?;
-        self.order(name, |orders, _| *orders = crate::orders::Orders { stop: orders.stop, ..Default::default() }).await?;
+        self.order(name, |orders, _| {
+            *orders = crate::orders::Orders { stop: orders.stop, ..Default::default() }
+        })
+        .await?;
         // Table numbers mean nothing without their log.
         let forget = |all: &mut crate::orders::AllOrders| {
             all.0.values_mut().for_each(|orders| drop(orders.tables.remove(name)));

@@ -106,7 +106,9 @@ impl Beat {
 
     pub fn is_recent(&self, clock: &Clock) -> bool {
         let process = rustix::process::Pid::from_raw(self.process as i32).filter(|_| self.host == host());
-        let gone = process.is_some_and(|process| rustix::process::test_kill_process(process) == Err(rustix::io::Errno::SRCH));
+        let gone = process.is_some_and(|process| {
+            rustix::process::test_kill_process(process) == Err(rustix::io::Errno::SRCH)
+        });
         !self.stopped && !gone && clock.since(self.at) < SILENCE
     }
 

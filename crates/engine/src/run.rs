@@ -53,7 +53,9 @@ impl Engine {
     /// Returns when every task has ended: at `cancel`, after a takeover, or with `once` when caught up.
     /// It fails only if nothing could be started.
     pub async fn run(self: &Arc<Self>, options: &RunOptions, cancel: CancellationToken) -> Result<Outcome> {
-        let defined = |name: &&String| self.config.sources.contains_key(*name) || self.config.destinations.contains_key(*name);
+        let defined = |name: &&String| {
+            self.config.sources.contains_key(*name) || self.config.destinations.contains_key(*name)
+        };
         if let Some(name) = options.only.iter().find(|name| !defined(name)) {
             return Err(Error::usage(format_args!("no source or destination is named `{name}`")));
         }
@@ -66,7 +68,8 @@ impl Engine {
             cancel: cancel.clone(),
             stop_order: orders.of(name).stop,
         };
-        let bells: BTreeMap<_, _> = self.config.sources.keys().map(|name| (name, Bell::new(chosen(name)))).collect();
+        let bells: BTreeMap<_, _> =
+            self.config.sources.keys().map(|name| (name, Bell::new(chosen(name)))).collect();
 
         let mut captures = Vec::new();
         for (name, config) in self.config.sources.iter().filter(|(name, _)| chosen(name)) {
@@ -74,7 +77,8 @@ impl Engine {
             let (task, bell, temporary) = (task(name), bells[name].clone(), options.temporary);
             captures.push((name, async move {
                 let folder = task.engine.source_folder(&task.name);
-                let outcome = task.unless_running(&folder, capture::run(&task, source, temporary, &bell)).await;
+                let outcome =
+                    task.unless_running(&folder, capture::run(&task, source, temporary, &bell)).await;
                 bell.send_replace(false);
                 outcome
             }));
@@ -84,7 +88,8 @@ impl Engine {
             let destination = self.surroundings.destination(&config.endpoint)?;
             for source in &config.from {
                 self.source_config(source)?;
-                let (task, bell, source, destination) = (task(name), bells[source].subscribe(), source.clone(), destination.clone());
+                let (task, bell, source, destination) =
+                    (task(name), bells[source].subscribe(), source.clone(), destination.clone());
                 deliveries.push((name, async move {
                     let folder = task.engine.delivery_folder(&task.name, &source);
                     task.unless_running(&folder, delivery::run(&task, &source, destination, bell)).await
@@ -103,7 +108,8 @@ impl Engine {
             }
         }
         outcome.take(deliveries);
-        let summary = format!("ran{} for {:.1?}", if options.once { " once" } else { "" }, self.clock().since(started));
+        let summary =
+            format!("ran{} for {:.1?}", if options.once { " once" } else { "" }, self.clock().since(started));
         let errors = outcome.errors.iter().map(|(name, error)| error.clone().context(name)).collect();
         self.remember(EventKind::Run, None, summary, errors).await;
         Ok(outcome)
@@ -113,8 +119,10 @@ impl Engine {
 async fn side_by_side<T: Send + 'static>(
     tasks: Vec<(&String, impl Future<Output = Result<T>> + Send + 'static)>,
 ) -> Vec<(String, Result<T>)> {
-    let (names, running): (Vec<_>, Vec<_>) =
-        tasks.into_iter().map(|(name, work)| (name.clone(), AbortOnDropHandle::new(tokio::spawn(work)))).unzip();
+    let (names, running): (Vec<_>, Vec<_>) = tasks
+        .into_iter()
+        .map(|(name, work)| (name.clone(), AbortOnDropHandle::new(tokio::spawn(work))))
+        .unzip();
     names.into_iter().zip(join_all(running).await.into_iter().map(|ended| ended?)).collect()
 }
 
@@ -134,7 +142,11 @@ impl Outcome {
 }
 
 impl Task {
-    async fn unless_running<T>(&self, folder: &Store, work: impl Future<Output = Result<T>>) -> Result<Option<T>> {
+    async fn unless_running<T>(
+        &self,
+        folder: &Store,
+        work: impl Future<Output = Result<T>>,
+    ) -> Result<Option<T>> {
         if self.once && Beat::proves_alive(folder, self.engine.clock()).await? {
             return Ok(None);
         }
@@ -144,12 +156,16 @@ impl Task {
     /// Returns the error if it ends the task, and else waits until another attempt is due.
     pub async fn after_failure(&self, error: Error, failures: u32, is_news: bool) -> Result<()> {
         let pacing = self.engine.pacing();
-        if error.kind == ErrorKind::Fenced || self.once && (!error.is_passing() || failures >= Pacing::ATTEMPTS) {
+        if error.kind == ErrorKind::Fenced
+            || self.once && (!error.is_passing() || failures >= Pacing::ATTEMPTS)
+        {
             return Err(error);
         }
         if is_news {
             tracing::warn!("{}: {error}", self.name);
-            self.engine.remember(EventKind::Error, Some(&self.name), error.message.clone(), vec![error.clone()]).await;
+            self.engine
+                .remember(EventKind::Error, Some(&self.name), error.message.clone(), vec![error.clone()])
+                .await;
         }
         let wait = if error.is_passing() { pacing.wait_after(failures) } else { pacing.patience };
         tokio::select! { () = sleep(wait) => {}, () = self.new_orders() => {}, () = self.cancel.cancelled() => {} }
@@ -157,10 +173,15 @@ impl Task {
     }
 
     /// Tries until it works, as [`Task::after_failure`] allows. `None` if the task is cancelled first.
-    pub async fn persist<T, F: Future<Output = Result<T>>>(&self, attempt: impl Fn() -> F) -> Result<Option<T>> {
+    pub async fn persist<T, F: Future<Output = Result<T>>>(
+        &self,
+        attempt: impl Fn() -> F,
+    ) -> Result<Option<T>> {
         for failures in 1.. {
             match self.cancel.run_until_cancelled(attempt()).await.transpose() {
-                Err(error) if error.is_passing() => self.after_failure(error, failures, failures == 1).await?,
+                Err(error) if error.is_passing() => {
+                    self.after_failure(error, failures, failures == 1).await?
+                }
                 outcome => return outcome,
             }
         }

@@ -178,11 +178,18 @@ impl Engine {
         Ok(Status { sources, destinations, leftovers: self.leftovers().await? })
     }
 
-    async fn source_status(&self, name: &str, log: &Result<Option<LogState>>, all: &AllOrders) -> Result<SourceStatus> {
-        let (folder, orders, state) = (self.source_folder(name), all.of(name), log.as_ref().ok().and_then(Option::as_ref));
+    async fn source_status(
+        &self,
+        name: &str,
+        log: &Result<Option<LogState>>,
+        all: &AllOrders,
+    ) -> Result<SourceStatus> {
+        let (folder, orders, state) =
+            (self.source_folder(name), all.of(name), log.as_ref().ok().and_then(Option::as_ref));
         let report: CaptureReport = report::read(&folder).await?.unwrap_or_default();
         let error = log.as_ref().err().cloned().or(report.error.filter(|_| !orders.paused));
-        let whole = own_state(error.as_ref(), orders.paused, state.is_none_or(|state| state.head.next_position == 1));
+        let whole =
+            own_state(error.as_ref(), orders.paused, state.is_none_or(|state| state.head.next_position == 1));
         let entries = || state.into_iter().flat_map(|state| state.tables.values());
         let captured = entries().filter(|entry| entry.table.presence == Presence::Captured);
         let tables = captured.map(|Entry { table, tally }| {
@@ -214,23 +221,29 @@ impl Engine {
         });
         let mut tables: Vec<_> = tables.collect();
         tables.sort_by(|a, b| a.name.cmp(&b.name));
-        let silent = report.heard_at.is_some_and(|at| self.clock().since(at) > STALLED_AFTER) && !orders.paused;
+        let silent =
+            report.heard_at.is_some_and(|at| self.clock().since(at) > STALLED_AFTER) && !orders.paused;
         let busy = entries().any(|entry| self.clock().since(entry.tally.at) < IDLE_AFTER)
             || tables.iter().any(|table| table.state == State::Backfilling);
-        let holds = match state {
-            Some(state) => self.holds(name, state).await?,
+        let history_held_by = match state {
+            Some(state) => self.history_held_by(name, state).await?,
             None => Vec::new(),
         };
         let head = state.map(|state| &state.head);
         Ok(SourceStatus {
             name: name.to_owned(),
             state: tables.iter().map(|table| table.state).fold(whole, State::max),
-            activity: activity(Beat::recent(&folder, self.clock()).await?.is_some(), error.is_some() || silent, busy),
+            activity: activity(
+                Beat::recent(&folder, self.clock()).await?.is_some(),
+                error.is_some() || silent,
+                busy,
+            ),
             error: error.or(report.retention_error),
             attached: head.is_some_and(|head| head.cursor.is_some()),
             health: report.health,
-            log_bytes: head.map_or(0, |head| head.history_bytes() + head.base.as_ref().map_or(0, |base| base.bytes)),
-            history_held_by: holds.into_iter().filter(|hold| hold.for_history).map(|hold| hold.destination).collect(),
+            log_bytes: head
+                .map_or(0, |head| head.history_bytes() + head.base.as_ref().map_or(0, |base| base.bytes)),
+            history_held_by,
             tables,
         })
     }
@@ -259,14 +272,21 @@ impl Engine {
             let first = status.tables.len();
             for entry in log.into_iter().flat_map(|log| log.tables.values()) {
                 let (table, asked) = (&entry.table, orders.table(source, entry.table.id));
-                let known = report.tables.get(&table.id).filter(|_| log.is_some_and(|log| log.head.log == report.log));
+                let known = report
+                    .tables
+                    .get(&table.id)
+                    .filter(|_| log.is_some_and(|log| log.head.log == report.log));
                 let delivered = known.cloned().unwrap_or_default();
                 let shown = table.presence == Presence::Captured || delivered.review.is_some();
-                if !shown || asked.removed || config.tables.wants(table.name(), &table.former_names) == Wanted::No {
+                if !shown
+                    || asked.removed
+                    || config.tables.wants(table.name(), &table.former_names) == Wanted::No
+                {
                     continue;
                 }
                 let paused = asked.paused || all.of(source).table(source, table.id).paused;
-                let mut row = self.table_status(source, entry, delivered, paused, asked.resync, beat.as_ref());
+                let mut row =
+                    self.table_status(source, entry, delivered, paused, asked.resync, beat.as_ref());
                 row.state = row.state.max(whole);
                 status.tables.push(row);
             }
@@ -314,7 +334,11 @@ impl Engine {
             error: problem.or(delivered.quarantine),
             complete: !table.changes_only,
             backlog_rows,
-            seconds_behind: if backlog_rows == 0 { 0.0 } else { self.clock().since(since).as_millis() as f64 / 1000.0 },
+            seconds_behind: if backlog_rows == 0 {
+                0.0
+            } else {
+                self.clock().since(since).as_millis() as f64 / 1000.0
+            },
             review: delivered.review,
             skipped: delivered.skipped,
         }
@@ -324,17 +348,28 @@ impl Engine {
         let mut leftovers = Vec::new();
         for name in self.store.folders("sources").await? {
             if !self.config.sources.contains_key(&name) {
-                let report: CaptureReport = report::read(&self.source_folder(&name)).await?.unwrap_or_default();
-                let attached = self.log(&name).state().await.map_or(true, |log| log.is_some_and(|log| log.head.cursor.is_some()));
+                let report: CaptureReport =
+                    report::read(&self.source_folder(&name)).await?.unwrap_or_default();
+                let attached = self
+                    .log(&name)
+                    .state()
+                    .await
+                    .map_or(true, |log| log.is_some_and(|log| log.head.cursor.is_some()));
                 leftovers.push(Leftover { name, from: None, place: report.place, holds_changes: attached });
             }
         }
         for name in self.store.folders("destinations").await? {
             for source in self.store.child("destinations").folders(&name).await? {
                 if self.config.destinations.get(&name).is_none_or(|config| !config.from.contains(&source)) {
-                    let report: DeliveryReport = report::read(&self.delivery_folder(&name, &source)).await?.unwrap_or_default();
+                    let report: DeliveryReport =
+                        report::read(&self.delivery_folder(&name, &source)).await?.unwrap_or_default();
                     let holds_changes = report.history_after.is_some();
-                    leftovers.push(Leftover { name: name.clone(), from: Some(source), place: report.place, holds_changes });
+                    leftovers.push(Leftover {
+                        name: name.clone(),
+                        from: Some(source),
+                        place: report.place,
+                        holds_changes,
+                    });
                 }
             }
         }

@@ -42,8 +42,10 @@ impl Fold {
         let (mut upserts, mut deletes, mut last_values) = (Vec::new(), Vec::new(), Vec::new());
         let mut row = batches.iter().map(RecordBatch::num_rows).sum::<usize>() as u32;
         for batch in batches.iter().rev() {
-            let (ops, key) = batch.columns().split_last().ok_or_else(|| Error::internal("a fold has no key"))?;
-            for (key, op) in Keys::new(key)?.iter().zip(ops.as_primitive::<Int32Type>().values().iter()).rev() {
+            let (ops, key) =
+                batch.columns().split_last().ok_or_else(|| Error::internal("a fold has no key"))?;
+            for (key, op) in Keys::new(key)?.iter().zip(ops.as_primitive::<Int32Type>().values().iter()).rev()
+            {
                 row -= 1;
                 if skip.contains(row) {
                     continue;
@@ -54,7 +56,11 @@ impl Fold {
                     Newest { file, awaits_row: is_delete }
                 });
                 if is_newest {
-                    if is_delete { deletes.push(row) } else { upserts.push(row) }
+                    if is_delete {
+                        deletes.push(row)
+                    } else {
+                        upserts.push(row)
+                    }
                     continue;
                 }
                 self.overtaking.insert(newest.file);
@@ -63,8 +69,13 @@ impl Fold {
                 }
             }
         }
-        let bitmap = |rows: Vec<u32>| RoaringBitmap::from_sorted_iter(rows.into_iter().rev()).map_err(Error::internal);
-        Ok(Verdict { upserts: bitmap(upserts)?, deletes: bitmap(deletes)?, last_values: bitmap(last_values)? })
+        let bitmap =
+            |rows: Vec<u32>| RoaringBitmap::from_sorted_iter(rows.into_iter().rev()).map_err(Error::internal);
+        Ok(Verdict {
+            upserts: bitmap(upserts)?,
+            deletes: bitmap(deletes)?,
+            last_values: bitmap(last_values)?,
+        })
     }
 
     /// Whether the file taken `nth`, from 0, has overtaken any change.
@@ -81,9 +92,11 @@ pub async fn only_live_rows(log: &Log, shape: &Shape, mut segments: Vec<Segment>
     for file in segments.iter_mut().rev().filter_map(Segment::file_mut) {
         file.novelty = Novelty::Unseen;
         if !distinct {
-            let (batches, skip) = (log.open(file).await?.read(&shape.key_schema, None).await?, file.skip.clone());
+            let (batches, skip) =
+                (log.open(file).await?.read(&shape.key_schema, None).await?, file.skip.clone());
             let verdict;
-            (verdict, fold) = tokio::task::spawn_blocking(move || (fold.older(&batches, &skip), fold)).await?;
+            (verdict, fold) =
+                tokio::task::spawn_blocking(move || (fold.older(&batches, &skip), fold)).await?;
             file.skip.insert_range(0..file.rows);
             file.skip -= verdict?.upserts;
         }

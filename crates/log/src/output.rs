@@ -44,24 +44,32 @@ impl Shape {
 
     /// One of [`Shape::ADDED`], from a batch with [`Shape::schema`].
     pub fn added(batch: &RecordBatch, id: FieldId) -> &ArrayRef {
-        let from_end = Self::ADDED.iter().rev().position(|added| *added == id).expect("one of the added columns");
+        let from_end =
+            Self::ADDED.iter().rev().position(|added| *added == id).expect("one of the added columns");
         batch.column(batch.num_columns() - 1 - from_end)
     }
 
     /// A bound on the decoded size of any one row.
     pub fn widest_row(columns: &[ArrayRef]) -> u64 {
-        let longest = |offsets: &[i32]| offsets.windows(2).map(|pair| pair[1] - pair[0]).max().unwrap_or(0) as usize;
+        let longest =
+            |offsets: &[i32]| offsets.windows(2).map(|pair| pair[1] - pair[0]).max().unwrap_or(0) as usize;
         let widths = columns.iter().map(|column| match column.data_type() {
             DataType::Utf8 => longest(column.as_string::<i32>().value_offsets()),
             DataType::Binary => longest(column.as_binary::<i32>().value_offsets()),
-            DataType::List(_) => column.as_list::<i32>().iter().flatten().map(|list| value_bytes(&list)).max().unwrap_or(0),
+            DataType::List(_) => {
+                column.as_list::<i32>().iter().flatten().map(|list| value_bytes(&list)).max().unwrap_or(0)
+            }
             _ => 0,
         });
         widths.map(|width| width as u64 + 16).sum()
     }
 
     /// Encodes one file, which stays in memory until a [`Packer`] places it. It needs some rows.
-    pub fn encode(&self, batches: impl IntoIterator<Item = RecordBatch>, novelty: Novelty) -> Result<Option<Segment>> {
+    pub fn encode(
+        &self,
+        batches: impl IntoIterator<Item = RecordBatch>,
+        novelty: Novelty,
+    ) -> Result<Option<Segment>> {
         let mut draft = Draft::new(self);
         batches.into_iter().try_for_each(|batch| draft.write(&batch))?;
         draft.finish(self, novelty)
@@ -86,7 +94,9 @@ impl Draft {
         }
         self.stamp.get_or_insert_with(|| Stamp {
             position: Shape::added(batch, meta::POSITION).as_primitive::<Int64Type>().value(0),
-            changed_at: Shape::added(batch, meta::CHANGED_AT).as_primitive::<TimestampMicrosecondType>().value(0),
+            changed_at: Shape::added(batch, meta::CHANGED_AT)
+                .as_primitive::<TimestampMicrosecondType>()
+                .value(0),
         });
         self.widest_row = self.widest_row.max(Shape::widest_row(batch.columns()));
         self.originals += batch.num_rows() - Shape::added(batch, meta::ORIGINAL).null_count();
@@ -107,7 +117,12 @@ impl Draft {
             originals: self.originals as u32,
             novelty,
         };
-        Ok(Some(Segment { generation: shape.generation, version: shape.version, stamp, body: Body::Rows(file) }))
+        Ok(Some(Segment {
+            generation: shape.generation,
+            version: shape.version,
+            stamp,
+            body: Body::Rows(file),
+        }))
     }
 }
 
@@ -142,7 +157,9 @@ impl Output {
     async fn close_file(&mut self, place_from: usize) -> Result<()> {
         let Some(draft) = self.draft.take() else { return Ok(()) };
         let (shape, novelty) = (self.shape.clone(), self.novelty);
-        if let Some(mut segment) = tokio::task::spawn_blocking(move || draft.finish(&shape, novelty)).await?? {
+        if let Some(mut segment) =
+            tokio::task::spawn_blocking(move || draft.finish(&shape, novelty)).await??
+        {
             if segment.unplaced_bytes() >= place_from {
                 self.packer.place([&mut segment]).await?;
             }

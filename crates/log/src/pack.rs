@@ -145,7 +145,9 @@ impl Packed {
         match self.data.get_ranges(&name, ranges).await {
             Ok(pieces) => pieces.ok_or_else(|| missing(&self.location())),
             Err(error) => match self.data.size(&name).await {
-                Ok(Some(size)) if size < self.place.end() => Err(damaged(&self.location(), "it has been cut short")),
+                Ok(Some(size)) if size < self.place.end() => {
+                    Err(damaged(&self.location(), "it has been cut short"))
+                }
                 _ => Err(error),
             },
         }
@@ -168,8 +170,10 @@ impl Blob for Packed {
 
     async fn ranges(&self, ranges: &[Range<u64>]) -> Result<Vec<Bytes>> {
         let Place { offset, len, .. } = self.place;
-        let blocks = |range: &Range<u64>| range.start / BLOCK * BLOCK..range.end.next_multiple_of(BLOCK).min(len);
-        let wanted: Vec<_> = ranges.iter().map(blocks).map(|blocks| offset + blocks.start..offset + blocks.end).collect();
+        let blocks =
+            |range: &Range<u64>| range.start / BLOCK * BLOCK..range.end.next_multiple_of(BLOCK).min(len);
+        let wanted: Vec<_> =
+            ranges.iter().map(blocks).map(|blocks| offset + blocks.start..offset + blocks.end).collect();
         let pieces = ranges.iter().zip(self.fetch(&wanted).await?).map(|(range, bytes)| {
             let start = blocks(range).start;
             let expected = self.sums.get((start / BLOCK * 4) as usize..).unwrap_or_default();

@@ -40,7 +40,11 @@ pub struct Trail {
 
 impl Log {
     pub fn new(folder: &Store) -> Self {
-        Self { chain: Chain::new(folder.child("log"), Naming::Sharded), data: folder.child("data"), last_base: Arc::default() }
+        Self {
+            chain: Chain::new(folder.child("log"), Naming::Sharded),
+            data: folder.child("data"),
+            last_base: Arc::default(),
+        }
     }
 
     /// `None` if nothing has ever been written.
@@ -51,7 +55,9 @@ impl Log {
             let (_, record) = self.decode(&last)?;
             match self.replay(record.head.summary_at, last.link).await {
                 // Retention may have taken the summary meanwhile, but only after writing a later one.
-                Err(_) if failed_at != Some(record.head.summary_at) => failed_at = Some(record.head.summary_at),
+                Err(_) if failed_at != Some(record.head.summary_at) => {
+                    failed_at = Some(record.head.summary_at)
+                }
                 outcome => return outcome.map(Some),
             }
         }
@@ -108,22 +114,29 @@ impl Log {
     }
 
     /// For each table, the records after the given one and after the base. Each record is read once.
-    pub async fn trails(&self, state: &State, after: &BTreeMap<TableId, u64>) -> Result<BTreeMap<TableId, Trail>> {
+    pub async fn trails(
+        &self,
+        state: &State,
+        after: &BTreeMap<TableId, u64>,
+    ) -> Result<BTreeMap<TableId, Trail>> {
         let mut trails = BTreeMap::new();
         let mut waiting: BTreeMap<u64, Vec<TableId>> = BTreeMap::new();
-        let mut reached: Vec<_> = after.keys().map(|id| (*id, state.tables.get(id).map(|entry| entry.tally.last))).collect();
+        let mut reached: Vec<_> =
+            after.keys().map(|id| (*id, state.tables.get(id).map(|entry| entry.tally.last))).collect();
         loop {
             for (id, link) in reached.drain(..) {
                 let trail: &mut Trail = trails.entry(id).or_default();
                 trail.from = link;
-                if let Some(link) = link.filter(|link| link.number > after[&id].max(state.head.base_record())) {
+                if let Some(link) = link.filter(|link| link.number > after[&id].max(state.head.base_record()))
+                {
                     trail.records.insert(link.number);
                     waiting.entry(link.number).or_default().push(id);
                 }
             }
             let Some((number, tables)) = waiting.pop_last() else { return Ok(trails) };
             let (link, record) = self.record(number).await?;
-            let previous: BTreeMap<_, _> = record.changes.iter().map(|change| (change.table, change.previous)).collect();
+            let previous: BTreeMap<_, _> =
+                record.changes.iter().map(|change| (change.table, change.previous)).collect();
             for id in tables {
                 match previous.get(&id) {
                     Some(previous) if trails[&id].from == Some(link) => reached.push((id, *previous)),
@@ -140,7 +153,11 @@ impl Log {
         while let Some(link) = next {
             let segments = if link.number <= state.head.base_record() {
                 next = None;
-                self.base(&state.head).await?.tables.get(&table).map_or(Vec::new(), |base| base.segments.clone())
+                self.base(&state.head)
+                    .await?
+                    .tables
+                    .get(&table)
+                    .map_or(Vec::new(), |base| base.segments.clone())
             } else {
                 let (found, record) = self.record(link.number).await?;
                 let change = record.changes.into_iter().find(|change| change.table == table && found == link);

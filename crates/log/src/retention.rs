@@ -11,8 +11,8 @@ use wakelog_store::envelope;
 use crate::output::SMALL_FILE_BYTES;
 use crate::pack::PackId;
 use crate::{
-    Base, BaseLink, BaseTable, Entry, File, Head, Log, Novelty, Output, Packer, Place, Presence, Segment, Shape, State,
-    Writer, only_live_rows,
+    Base, BaseLink, BaseTable, Entry, File, Head, Log, Novelty, Output, Packer, Place, Presence, Segment,
+    Shape, State, Writer, only_live_rows,
 };
 
 /// Folding reads the keys of every table that has changed, so a large base waits until enough has
@@ -49,7 +49,8 @@ impl Writer {
     /// The work of making a new base, if one is due. It may run beside commits, but not beside
     /// [`Writer::delete_loose`].
     pub fn fold(&self, expiry: Expiry) -> impl Future<Output = Result<Option<Folded>>> + Send + use<> {
-        let (log, state, packer, now) = (self.log.clone(), self.state.clone(), self.packer.clone(), self.clock.now());
+        let (log, state, packer, now) =
+            (self.log.clone(), self.state.clone(), self.packer.clone(), self.clock.now());
         async move {
             match due(&log, &state, &expiry, now).await? {
                 Some(through) => fold(&log, &state.head, through, &expiry.purged, &packer).await.map(Some),
@@ -69,7 +70,9 @@ impl Writer {
         self.log.sweep(|epoch, _| epoch < folded.epoch, |pack| !kept.contains(&pack)).await?;
         let next = self.state.head.next_pack;
         for folder in self.log.data.folders("").await? {
-            if PackId::folder_contents(&folder).is_some_and(|(epoch, packs)| epoch == folded.epoch && packs.end < next) {
+            if PackId::folder_contents(&folder)
+                .is_some_and(|(epoch, packs)| epoch == folded.epoch && packs.end < next)
+            {
                 self.log.data.delete_if_empty(&folder).await;
             }
         }
@@ -82,12 +85,15 @@ async fn due(log: &Log, state: &State, expiry: &Expiry, now: i64) -> Result<Opti
     let (folded, latest) = (state.head.base_record(), &state.head);
     let age = |head: &Head| Duration::from_micros((now - head.time).max(0) as u64);
     let last = state.link.number;
-    let by_age = last_where(log, folded, last.min(expiry.held_after.unwrap_or(last)), |head| age(head) >= expiry.retention);
+    let by_age = last_where(log, folded, last.min(expiry.held_after.unwrap_or(last)), |head| {
+        age(head) >= expiry.retention
+    });
     let mut through = by_age.await?;
     let over_size = expiry.max_history_bytes.filter(|most| latest.history_bytes() > *most);
     if let Some(most) = over_size {
         // Going well below the limit spares a fold for each commit.
-        let too_large = last_where(log, folded, last, |head| latest.bytes - head.bytes > most / 4 * 3).await?;
+        let too_large =
+            last_where(log, folded, last, |head| latest.bytes - head.bytes > most / 4 * 3).await?;
         through = through.max(last.min(too_large + 1));
     }
     if through <= folded {
@@ -116,9 +122,16 @@ async fn last_where(log: &Log, mut low: u64, mut high: u64, passes: impl Fn(&Hea
     Ok(low)
 }
 
-async fn fold(log: &Log, latest: &Head, through: u64, purged: &BTreeSet<TableId>, packer: &Packer) -> Result<Folded> {
+async fn fold(
+    log: &Log,
+    latest: &Head,
+    through: u64,
+    purged: &BTreeSet<TableId>,
+    packer: &Packer,
+) -> Result<Folded> {
     let mut tables = log.base(latest).await?.tables.clone();
-    let mut obsolete: BTreeSet<_> = places(&tables).chain(latest.base.as_ref().map(|base| base.place)).map(|place| place.id()).collect();
+    let mut obsolete: BTreeSet<_> =
+        places(&tables).chain(latest.base.as_ref().map(|base| base.place)).map(|place| place.id()).collect();
     let (mut head, mut previous) = (latest.clone(), None);
     for number in latest.base_record() + 1..=through {
         let (link, record) = log.record(number).await?;
@@ -142,7 +155,8 @@ async fn fold(log: &Log, latest: &Head, through: u64, purged: &BTreeSet<TableId>
     for (id, base) in &mut tables {
         let segments = std::mem::take(&mut base.segments);
         // Should it come back, it starts a new generation.
-        let gone = base.table.presence == Presence::Dropped || base.table.presence == Presence::Deselected && purged.contains(id);
+        let gone = base.table.presence == Presence::Dropped
+            || base.table.presence == Presence::Deselected && purged.contains(id);
         if !gone {
             let changed = base.tally.last.number > latest.base_record();
             base.segments = compact(log, Shape::of(&base.table), segments, changed, packer).await?;
@@ -164,15 +178,27 @@ async fn fold(log: &Log, latest: &Head, through: u64, purged: &BTreeSet<TableId>
     for place in &places {
         obsolete.remove(&place.id());
     }
-    Ok(Folded { link: BaseLink { record: through, bytes_then: head.bytes, bytes, place }, places, obsolete, epoch: head.epoch })
+    Ok(Folded {
+        link: BaseLink { record: through, bytes_then: head.bytes, bytes, place },
+        places,
+        obsolete,
+        epoch: head.epoch,
+    })
 }
 
 /// One row for each key. Files that are large and mostly live stay as they are.
-async fn compact(log: &Log, shape: Arc<Shape>, segments: Vec<Segment>, changed: bool, packer: &Packer) -> Result<Vec<Segment>> {
+async fn compact(
+    log: &Log,
+    shape: Arc<Shape>,
+    segments: Vec<Segment>,
+    changed: bool,
+    packer: &Packer,
+) -> Result<Vec<Segment>> {
     // A small file shares its pack, which it would keep from being deleted.
     let rewritten = |file: &File| {
         file.place.len < SMALL_FILE_BYTES as u64
-            || changed && (file.decoded_bytes < MERGED_BELOW_BYTES || file.skip.len() * 5 >= u64::from(file.rows))
+            || changed
+                && (file.decoded_bytes < MERGED_BELOW_BYTES || file.skip.len() * 5 >= u64::from(file.rows))
     };
     let mut output = Output::new(shape.clone(), packer.clone(), Novelty::Unseen);
     let mut kept = Vec::new();

@@ -54,13 +54,16 @@ impl State {
 impl Entry {
     pub(crate) fn after(old: Option<&Entry>, change: &Change, link: Link, at: Micros) -> Result<Self> {
         let table = change.definition.as_ref().or(old.map(|old| &old.table));
-        let table = table.ok_or_else(|| Error::internal("the log has rows of a table that it never defined"))?;
+        let table =
+            table.ok_or_else(|| Error::internal("the log has rows of a table that it never defined"))?;
         let files = change.segments.iter().filter_map(Segment::file);
         let tally = Tally {
             last: link,
             at,
-            logged: old.map_or(0, |old| old.tally.logged) + change.segments.iter().map(Segment::changes).sum::<u64>(),
-            originals: old.map_or(0, |old| old.tally.originals) + files.map(|file| u64::from(file.originals)).sum::<u64>(),
+            logged: old.map_or(0, |old| old.tally.logged)
+                + change.segments.iter().map(Segment::changes).sum::<u64>(),
+            originals: old.map_or(0, |old| old.tally.originals)
+                + files.map(|file| u64::from(file.originals)).sum::<u64>(),
             level_at: old.filter(|old| old.table.is_level()).map_or(link.number, |old| old.tally.level_at),
         };
         Ok(Self { table: table.clone(), tally })

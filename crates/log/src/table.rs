@@ -163,6 +163,13 @@ impl Table {
 
 impl Backfill {
     pub fn new(kind: BackfillKind, reason: impl Into<String>) -> Self {
-        Self { kind, reason: reason.into(), plan: None, done: RoaringBitmap::new(), rows_read: 0, mixed: false }
+        Self {
+            kind,
+            reason: reason.into(),
+            plan: None,
+            done: RoaringBitmap::new(),
+            rows_read: 0,
+            mixed: false,
+        }
     }
 }

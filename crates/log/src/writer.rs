@@ -61,16 +61,34 @@ impl Writer {
             let epoch = last.map_or(1, |link| link.number + 1);
             let fresh = || Head { log: random_id(), next_position: 1, summary_at: 1, ..Head::default() };
             let old = state.as_ref().map_or_else(fresh, |state| state.head.clone());
-            let head = Head { epoch, time: old.time.max(clock.now()), next_pack: 0, loose: BTreeSet::new(), ..old.clone() };
+            let head = Head {
+                epoch,
+                time: old.time.max(clock.now()),
+                next_pack: 0,
+                loose: BTreeSet::new(),
+                ..old.clone()
+            };
             let previous = last.map_or(0, |link| link.checksum);
-            let record = Record { previous, head, changes: Vec::new(), summary: last.is_none().then(Vec::new) };
+            let record =
+                Record { previous, head, changes: Vec::new(), summary: last.is_none().then(Vec::new) };
             if let Some(link) = log.chain.append(last, envelope::encode(&record)?).await? {
-                let state = State { link, head: record.head, tables: state.map(|state| state.tables).unwrap_or_default() };
+                let state = State {
+                    link,
+                    head: record.head,
+                    tables: state.map(|state| state.tables).unwrap_or_default(),
+                };
                 let unnamed = |pack: PackId| pack.number >= old.next_pack || old.loose.contains(&pack.number);
                 let first = old.loose.first().copied().unwrap_or(old.next_pack);
                 log.sweep(|epoch, packs| epoch == old.epoch && packs.end > first, unnamed).await?;
                 let positions = Positions(Arc::new(AtomicI64::new(state.head.next_position)));
-                return Ok(Self { packer: Packer::new(log.data.clone(), epoch), log, clock, state, positions, epoch });
+                return Ok(Self {
+                    packer: Packer::new(log.data.clone(), epoch),
+                    log,
+                    clock,
+                    state,
+                    positions,
+                    epoch,
+                });
             }
             // Loading the whole state again could lose to a busy writer every time.
             while let Some(behind) = &mut state {
@@ -117,7 +135,8 @@ impl Writer {
     /// The record is durable when this returns. After an error, call [`Writer::confirm`].
     pub async fn commit(&mut self, mut commit: Commit) -> Result<()> {
         self.packer.place(commit.segments.values_mut().flatten().collect::<Vec<_>>()).await?;
-        let mut definitions: BTreeMap<_, _> = commit.tables.into_iter().map(|table| (table.id, table)).collect();
+        let mut definitions: BTreeMap<_, _> =
+            commit.tables.into_iter().map(|table| (table.id, table)).collect();
         let touched: BTreeSet<_> = definitions.keys().chain(commit.segments.keys()).copied().collect();
         let changes = touched.into_iter().map(|table| Change {
             table,
@@ -126,8 +145,10 @@ impl Writer {
             segments: commit.segments.remove(&table).unwrap_or_default(),
         });
         let changes: Vec<_> = changes.collect();
-        let mut head = Head { cursor: commit.cursor, resync_order: commit.resync_order, ..self.state.head.clone() };
-        head.bytes += changes.iter().flat_map(|change| &change.segments).map(Segment::stored_bytes).sum::<u64>();
+        let mut head =
+            Head { cursor: commit.cursor, resync_order: commit.resync_order, ..self.state.head.clone() };
+        head.bytes +=
+            changes.iter().flat_map(|change| &change.segments).map(Segment::stored_bytes).sum::<u64>();
         if commit.settled {
             head.settled_at = self.state.link.number + 1;
         }
@@ -176,7 +197,12 @@ impl Writer {
         let record = Record { previous: self.state.link.checksum, head, changes, summary };
         // It may be a doubtful write of our own that has taken the number.
         let lost = || Error::unknown("log_moved", "another record took this one's place in the log");
-        let link = self.log.chain.append(Some(self.state.link), envelope::encode(&record)?).await?.ok_or_else(lost)?;
+        let link = self
+            .log
+            .chain
+            .append(Some(self.state.link), envelope::encode(&record)?)
+            .await?
+            .ok_or_else(lost)?;
         self.tie_down(&record);
         self.state.apply(link, &record)
     }
@@ -202,11 +228,15 @@ impl Log {
         unneeded: impl Fn(PackId) -> bool,
     ) -> Result<()> {
         for folder in self.data.folders("").await? {
-            let Some((epoch, _)) = PackId::folder_contents(&folder).filter(|(epoch, packs)| looks_in(*epoch, packs)) else {
+            let Some((epoch, _)) =
+                PackId::folder_contents(&folder).filter(|(epoch, packs)| looks_in(*epoch, packs))
+            else {
                 continue;
             };
             let entries = self.data.list(&folder).await?;
-            let packs = entries.iter().filter_map(|entry| Some(PackId { epoch, number: PackId::number_of(&entry.name)? }));
+            let packs = entries
+                .iter()
+                .filter_map(|entry| Some(PackId { epoch, number: PackId::number_of(&entry.name)? }));
             self.data.delete_all(packs.filter(|pack| unneeded(*pack)).map(PackId::name).collect()).await?;
             self.data.delete_partial(&folder, |_, _| true).await?;
             self.data.delete_if_empty(&folder).await;

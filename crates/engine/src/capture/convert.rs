@@ -2,7 +2,9 @@
 
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, FixedSizeBinaryArray, Float64Array, Int32Array, Int64Array, StringArray};
+use arrow::array::{
+    Array, ArrayRef, AsArray, FixedSizeBinaryArray, Float64Array, Int32Array, Int64Array, StringArray,
+};
 use arrow::array::{Decimal128Array, StringBuilder};
 use arrow::compute::cast;
 use arrow::datatypes::DataType;
@@ -16,7 +18,13 @@ pub type Originals = Vec<(u32, String)>;
 pub fn is_possible(from: &Type, to: &Type) -> bool {
     let is_number = matches!(
         from,
-        Type::Int16 | Type::Int32 | Type::Int64 | Type::Float32 | Type::Float64 | Type::Decimal { .. } | Type::Numeric
+        Type::Int16
+            | Type::Int32
+            | Type::Int64
+            | Type::Float32
+            | Type::Float64
+            | Type::Decimal { .. }
+            | Type::Numeric
     );
     match to {
         Type::Text => true,
@@ -41,14 +49,23 @@ pub fn convert(values: &ArrayRef, originals: Originals, to: &Type) -> Result<(Ar
     let whole = |text: &str| decimal::parse(text, 19, 0);
     let converted: ArrayRef = match to {
         Type::Text => return Ok((Arc::new(texts), Vec::new())),
-        Type::Int32 => Arc::new(parsed(&texts, |text| i32::try_from(whole(text)?).ok()).collect::<Int32Array>()),
-        Type::Int64 => Arc::new(parsed(&texts, |text| i64::try_from(whole(text)?).ok()).collect::<Int64Array>()),
+        Type::Int32 => {
+            Arc::new(parsed(&texts, |text| i32::try_from(whole(text)?).ok()).collect::<Int32Array>())
+        }
+        Type::Int64 => {
+            Arc::new(parsed(&texts, |text| i64::try_from(whole(text)?).ok()).collect::<Int64Array>())
+        }
         Type::Float64 => {
-            let in_range = |text: &str, value: &f64| value.is_finite() || !text.contains(|c: char| c.is_ascii_digit());
-            Arc::new(parsed(&texts, |text| text.parse().ok().filter(|value| in_range(text, value))).collect::<Float64Array>())
+            let in_range =
+                |text: &str, value: &f64| value.is_finite() || !text.contains(|c: char| c.is_ascii_digit());
+            Arc::new(
+                parsed(&texts, |text| text.parse().ok().filter(|value| in_range(text, value)))
+                    .collect::<Float64Array>(),
+            )
         }
         Type::Decimal { precision, scale } => {
-            let values: Decimal128Array = parsed(&texts, |text| decimal::parse(text, *precision, *scale)).collect();
+            let values: Decimal128Array =
+                parsed(&texts, |text| decimal::parse(text, *precision, *scale)).collect();
             Arc::new(values.with_data_type(to.arrow()))
         }
         Type::Uuid => {
@@ -69,10 +86,15 @@ fn texts(values: &ArrayRef, originals: Originals) -> Result<StringArray> {
             let uuids = values.as_fixed_size_binary().iter();
             uuids.map(|bytes| Some(Uuid::from_slice(bytes?).ok()?.to_string())).collect()
         }
-        DataType::Binary => values.as_binary::<i32>().iter().map(|bytes| Some(format!("\\x{}", hex::encode(bytes?)))).collect(),
+        DataType::Binary => values
+            .as_binary::<i32>()
+            .iter()
+            .map(|bytes| Some(format!("\\x{}", hex::encode(bytes?))))
+            .collect(),
         DataType::List(_) => {
             let as_json = |list: ArrayRef| {
-                serde_json::to_string(&texts(&list, Vec::new())?.iter().collect::<Vec<_>>()).map_err(Error::internal)
+                serde_json::to_string(&texts(&list, Vec::new())?.iter().collect::<Vec<_>>())
+                    .map_err(Error::internal)
             };
             values.as_list::<i32>().iter().map(|list| list.map(as_json).transpose()).collect::<Result<_>>()?
         }

@@ -10,7 +10,11 @@ use wakelog_model::{Column, Error, FieldId, Result, Type, limits, meta};
 
 /// Updates `table`, setting its `problem` if it cannot be captured so, and its `restart` if the rows
 /// in the log no longer serve. Returns the reason if they only need to be compared with the source.
-pub(crate) fn redefine(table: &mut Table, source: SourceTable, selection: &Selection<SourceRule>) -> Option<String> {
+pub(crate) fn redefine(
+    table: &mut Table,
+    source: SourceTable,
+    selection: &Selection<SourceRule>,
+) -> Option<String> {
     if source.identity != table.source.identity || table.presence == Presence::Dropped {
         table.bindings.iter_mut().for_each(|binding| binding.identity = None);
         table.dropped_columns.clear();
@@ -27,7 +31,8 @@ pub(crate) fn redefine(table: &mut Table, source: SourceTable, selection: &Selec
     let was_blocked = table.problem.take().is_some();
 
     let (name, former_names) = (table.name().clone(), table.former_names.clone());
-    let rules: Vec<_> = selection.matching(&name, &former_names).map(|entry| (&entry.rule, entry.is_exact())).collect();
+    let rules: Vec<_> =
+        selection.matching(&name, &former_names).map(|entry| (&entry.rule, entry.is_exact())).collect();
     let mut next = table.clone();
     match table.source.problem.clone().map_or_else(|| apply_rules(&mut next, table, &rules), Err) {
         Ok(compare) => {
@@ -46,7 +51,8 @@ type Rules<'a> = [(&'a SourceRule, bool)];
 
 fn apply_rules(table: &mut Table, old: &Table, rules: &Rules) -> Result<Option<String>> {
     if old.source.columns.len() > limits::COLUMNS {
-        let message = format!("it has {} columns, and the limit is {}", old.source.columns.len(), limits::COLUMNS);
+        let message =
+            format!("it has {} columns, and the limit is {}", old.source.columns.len(), limits::COLUMNS);
         return Err(Error::blocked("too_many_columns", message).with_fix("leave the table out of `tables`"));
     }
     let (mut compare, mut replaced) = (None, None);
@@ -57,9 +63,16 @@ fn apply_rules(table: &mut Table, old: &Table, rules: &Rules) -> Result<Option<S
         names.retain(|name| *name != column.name);
         names.push(column.name.clone());
         let treatment = treatment(column, &names, rules)?;
-        let mut binding =
-            Binding { identity: Some(column.identity), names, source_type: column.ty.clone(), treatment, id: None, outgrown: Vec::new() };
-        let logged_before = before.and_then(|binding| old.columns.iter().find(|column| Some(column.id) == binding.id));
+        let mut binding = Binding {
+            identity: Some(column.identity),
+            names,
+            source_type: column.ty.clone(),
+            treatment,
+            id: None,
+            outgrown: Vec::new(),
+        };
+        let logged_before =
+            before.and_then(|binding| old.columns.iter().find(|column| Some(column.id) == binding.id));
         match (logged_column(column, &binding.treatment), before.zip(logged_before)) {
             (None, None) => {}
             (None, Some(_)) => replaced = Some(format!("column {} is now excluded", column.name)),
@@ -72,7 +85,8 @@ fn apply_rules(table: &mut Table, old: &Table, rules: &Rules) -> Result<Option<S
                         }
                     }
                     Some((before, was)) => {
-                        let hashed = before.treatment == Treatment::Hash || binding.treatment == Treatment::Hash;
+                        let hashed =
+                            before.treatment == Treatment::Hash || binding.treatment == Treatment::Hash;
                         if !hashed && was.ty != logged.ty && was.ty.fits_in(&logged.ty) {
                             binding.outgrown = [&before.outgrown[..], &[was.id]].concat();
                         }
@@ -94,8 +108,12 @@ fn apply_rules(table: &mut Table, old: &Table, rules: &Rules) -> Result<Option<S
     }
     // A table that was made anew may have the same column under another name, so a rule for it must fail.
     let gone = old.bindings.iter().filter(|binding| binding.identity.is_some());
-    for binding in gone.filter(|binding| !old.source.columns.iter().any(|column| is_same_column(binding, column))) {
-        table.dropped_columns.extend(binding.names.iter().filter(|name| !old.dropped_columns.contains(name)).cloned());
+    for binding in
+        gone.filter(|binding| !old.source.columns.iter().any(|column| is_same_column(binding, column)))
+    {
+        table
+            .dropped_columns
+            .extend(binding.names.iter().filter(|name| !old.dropped_columns.contains(name)).cloned());
     }
     check_names(table, rules)?;
 
@@ -103,11 +121,16 @@ fn apply_rules(table: &mut Table, old: &Table, rules: &Rules) -> Result<Option<S
     let backfill = rules.iter().all(|(rule, _)| rule.backfill);
     if table.keying == Keying::Synthetic {
         if !backfill {
-            return Err(Error::blocked("backfill_needed", "a table with no key cannot have `backfill: false`")
-                .with_fix("remove that setting, or name a `key`"));
+            return Err(Error::blocked(
+                "backfill_needed",
+                "a table with no key cannot have `backfill: false`",
+            )
+            .with_fix("remove that setting, or name a `key`"));
         }
         table.columns.push(meta::column(meta::ROW_ID));
-        let stored = |table: &Table| table.columns.iter().map(|column| (column.id, column.ty.arrow())).collect::<Vec<_>>();
+        let stored = |table: &Table| {
+            table.columns.iter().map(|column| (column.id, column.ty.arrow())).collect::<Vec<_>>()
+        };
         if stored(table) != stored(old) {
             replaced = Some("the columns of a table with no key changed".into());
         }
@@ -138,7 +161,9 @@ fn apply_rules(table: &mut Table, old: &Table, rules: &Rules) -> Result<Option<S
 }
 
 fn is_same_column(binding: &Binding, column: &SourceColumn) -> bool {
-    binding.identity.map_or(binding.names.last() == Some(&column.name), |identity| identity == column.identity)
+    binding
+        .identity
+        .map_or(binding.names.last() == Some(&column.name), |identity| identity == column.identity)
 }
 
 fn take_id(table: &mut Table, ty: &Type) -> FieldId {
@@ -159,7 +184,8 @@ fn mentions(listed: &[String], names: &[String]) -> bool {
 }
 
 fn treatment(column: &SourceColumn, names: &[String], rules: &Rules) -> Result<Treatment> {
-    let wanted_type = rules.iter().rev().find_map(|(rule, _)| names.iter().rev().find_map(|name| rule.types.get(name)));
+    let wanted_type =
+        rules.iter().rev().find_map(|(rule, _)| names.iter().rev().find_map(|name| rule.types.get(name)));
     Ok(match wanted_type.filter(|ty| **ty != column.ty) {
         _ if rules.iter().any(|(rule, _)| mentions(&rule.exclude, names)) => Treatment::Exclude,
         _ if rules.iter().any(|(rule, _)| mentions(&rule.hash, names)) => Treatment::Hash,
@@ -184,7 +210,13 @@ fn logged_column(column: &SourceColumn, treatment: &Treatment) -> Option<Column>
 
 /// A misspelt name in `exclude` must not go unnoticed.
 fn check_names(table: &Table, rules: &Rules) -> Result<()> {
-    let known: Vec<_> = table.bindings.iter().flat_map(|binding| &binding.names).chain(&table.dropped_columns).cloned().collect();
+    let known: Vec<_> = table
+        .bindings
+        .iter()
+        .flat_map(|binding| &binding.names)
+        .chain(&table.dropped_columns)
+        .cloned()
+        .collect();
     for (rule, _) in rules.iter().filter(|(_, is_exact)| *is_exact) {
         let mut listed = rule.exclude.iter().chain(&rule.hash);
         let unknown = listed.find(|name| !mentions(std::slice::from_ref(name), &known));
@@ -193,16 +225,22 @@ fn check_names(table: &Table, rules: &Rules) -> Result<()> {
         }
     }
     if table.columns.is_empty() {
-        return Err(Error::blocked("no_columns", "it has no column to capture").with_fix("leave the table out of `tables`"));
+        return Err(Error::blocked("no_columns", "it has no column to capture")
+            .with_fix("leave the table out of `tables`"));
     }
     Ok(())
 }
 
 fn unknown_column(table: &Table, name: &str) -> Error {
     let names = table.source.columns.iter().map(|column| &column.name);
-    let error = Error::blocked("column_unknown", format_args!("its settings name a column `{name}` that it does not have"));
+    let error = Error::blocked(
+        "column_unknown",
+        format_args!("its settings name a column `{name}` that it does not have"),
+    );
     match names.min_by_key(|known| strsim::damerau_levenshtein(known, name)) {
-        Some(nearest) => error.with_fix(format_args!("correct the configuration; the nearest name is `{nearest}`")),
+        Some(nearest) => {
+            error.with_fix(format_args!("correct the configuration; the nearest name is `{nearest}`"))
+        }
         None => error,
     }
 }
@@ -216,18 +254,27 @@ fn key(table: &Table, old: &Table, rules: &Rules) -> Result<(Vec<FieldId>, Keyin
     let named = rules.iter().rev().map(|(rule, _)| &rule.key).find(|key| !key.is_empty());
     let named = named.into_iter().flatten().map(|name| {
         // After a rename, the column that has been the key stays the key.
-        let candidates = table.bindings.iter().enumerate().filter(|(_, binding)| binding.names.contains(name));
-        let rank = |binding: &Binding| (binding.id.is_some_and(|id| old.key.contains(&id)), binding.names.last() == Some(name));
-        candidates.max_by_key(|(_, binding)| rank(binding)).map(|(index, _)| index).ok_or_else(|| unknown_column(table, name))
+        let candidates =
+            table.bindings.iter().enumerate().filter(|(_, binding)| binding.names.contains(name));
+        let rank = |binding: &Binding| {
+            (binding.id.is_some_and(|id| old.key.contains(&id)), binding.names.last() == Some(name))
+        };
+        candidates
+            .max_by_key(|(_, binding)| rank(binding))
+            .map(|(index, _)| index)
+            .ok_or_else(|| unknown_column(table, name))
     });
     let named = named.collect::<Result<BTreeSet<_>>>()?;
     let (columns, keying) = match named {
         named if named.is_empty() || named == own.iter().copied().collect() => (own.to_vec(), own_keying),
-        named if table.source.whole_old_rows || named.iter().all(|index| own.contains(index)) => (Vec::from_iter(named), Keying::Named),
+        named if table.source.whole_old_rows || named.iter().all(|index| own.contains(index)) => {
+            (Vec::from_iter(named), Keying::Named)
+        }
         _ => {
             let message = "the source does not send the old values of its `key` with updates and deletes";
-            return Err(Error::blocked("key_not_sent", message)
-                .with_fix("remove `key`, or make the source send whole old rows (in PostgreSQL, REPLICA IDENTITY FULL)"));
+            return Err(Error::blocked("key_not_sent", message).with_fix(
+                "remove `key`, or make the source send whole old rows (in PostgreSQL, REPLICA IDENTITY FULL)",
+            ));
         }
     };
     if keying == Keying::Synthetic {
@@ -235,12 +282,15 @@ fn key(table: &Table, old: &Table, rules: &Rules) -> Result<(Vec<FieldId>, Keyin
     }
     let id = |index: &usize| {
         table.bindings[*index].id.ok_or_else(|| {
-            let message = format!("column {} is excluded, but is part of the key", table.source.columns[*index].name);
+            let message =
+                format!("column {} is excluded, but is part of the key", table.source.columns[*index].name);
             Error::blocked("key_excluded", message).with_fix("use `hash` for it instead")
         })
     };
     // Only the source's own uniqueness is known, and a conversion can make two values one.
-    let converted = columns.iter().any(|index| matches!(&table.bindings[*index].treatment, Treatment::Convert(ty) if *ty != Type::Text));
+    let converted = columns.iter().any(
+        |index| matches!(&table.bindings[*index].treatment, Treatment::Convert(ty) if *ty != Type::Text),
+    );
     let mut key = columns.iter().map(id).collect::<Result<Vec<_>>>()?;
     key.sort_unstable();
     Ok((key, if converted { Keying::Named } else { keying }))

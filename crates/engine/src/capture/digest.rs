@@ -33,17 +33,23 @@ fn feed(array: &ArrayRef) -> Feed<'_> {
             Box::new(|row, bytes| sized(texts.value(row).as_bytes(), bytes))
         }
         DataType::Binary => Box::new(|row, bytes| sized(array.as_binary::<i32>().value(row), bytes)),
-        DataType::FixedSizeBinary(_) => Box::new(|row, bytes| bytes.extend_from_slice(array.as_fixed_size_binary().value(row))),
+        DataType::FixedSizeBinary(_) => {
+            Box::new(|row, bytes| bytes.extend_from_slice(array.as_fixed_size_binary().value(row)))
+        }
         DataType::List(_) => {
-            let (offsets, element) = (array.as_list::<i32>().value_offsets(), feed(array.as_list::<i32>().values()));
+            let (offsets, element) =
+                (array.as_list::<i32>().value_offsets(), feed(array.as_list::<i32>().values()));
             Box::new(move |row, bytes| {
                 bytes.extend((offsets[row + 1] - offsets[row]).to_le_bytes());
                 (offsets[row]..offsets[row + 1]).for_each(|index| element(index as usize, bytes));
             })
         }
         fixed => {
-            let (data, width) = (array.to_data(), fixed.primitive_width().expect("every other type has a fixed width"));
-            Box::new(move |row, bytes| bytes.extend_from_slice(&data.buffers()[0][(data.offset() + row) * width..][..width]))
+            let (data, width) =
+                (array.to_data(), fixed.primitive_width().expect("every other type has a fixed width"));
+            Box::new(move |row, bytes| {
+                bytes.extend_from_slice(&data.buffers()[0][(data.offset() + row) * width..][..width])
+            })
         }
     };
     let nulls = array.nulls();

@@ -50,10 +50,14 @@ impl Incoming {
         fn pick<T: Copy>(values: &[T], rows: &UInt32Array) -> Vec<T> {
             rows.values().iter().map(|row| values[*row as usize]).collect()
         }
-        let is_whole = rows.len() == self.len() && rows.values().iter().zip(0..).all(|(row, index)| *row == index);
-        let arrays = |arrays: &[ArrayRef]| if is_whole { Ok(arrays.to_vec()) } else { take_arrays(arrays, &rows, None) };
+        let is_whole =
+            rows.len() == self.len() && rows.values().iter().zip(0..).all(|(row, index)| *row == index);
+        let arrays = |arrays: &[ArrayRef]| {
+            if is_whole { Ok(arrays.to_vec()) } else { take_arrays(arrays, &rows, None) }
+        };
         let cells = rows.values().iter().zip(0..).filter(|_| !self.unchanged.is_empty());
-        let cells = cells.flat_map(|(old, row)| self.unchanged_in(*old).iter().map(move |cell| Cell { row, ..*cell }));
+        let cells = cells
+            .flat_map(|(old, row)| self.unchanged_in(*old).iter().map(move |cell| Cell { row, ..*cell }));
         Ok(Self {
             columns: arrays(&self.columns)?,
             kinds: pick(&self.kinds, &rows),

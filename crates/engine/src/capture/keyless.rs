@@ -24,11 +24,19 @@ impl Copies {
         for file in segments.iter().filter_map(Segment::file) {
             let mut row = 0..;
             for batch in log.open(file).await?.read(&shape.key_schema, None).await? {
-                let (ids, ops) = (batch.column(0).as_string::<i32>(), batch.column(1).as_primitive::<Int32Type>());
-                for ((id, op), _) in ids.iter().zip(ops.values()).zip(&mut row).filter(|(_, row)| !file.skip.contains(*row)) {
-                    let (hash, number) = id.and_then(parse).ok_or_else(|| Error::internal("the log has a malformed row ID"))?;
+                let (ids, ops) =
+                    (batch.column(0).as_string::<i32>(), batch.column(1).as_primitive::<Int32Type>());
+                for ((id, op), _) in
+                    ids.iter().zip(ops.values()).zip(&mut row).filter(|(_, row)| !file.skip.contains(*row))
+                {
+                    let (hash, number) = id
+                        .and_then(parse)
+                        .ok_or_else(|| Error::internal("the log has a malformed row ID"))?;
                     let count = copies.count(hash);
-                    copies.set(hash, if *op == Op::Delete as i32 { count.min(number) } else { count.max(number + 1) });
+                    copies.set(
+                        hash,
+                        if *op == Op::Delete as i32 { count.min(number) } else { count.max(number + 1) },
+                    );
                 }
             }
         }
@@ -48,7 +56,9 @@ impl Copies {
         for (row, (kind, &hash)) in incoming.kinds.iter().zip(&hashes).enumerate() {
             let (op, number) = match kind {
                 ChangeKind::Before if hashes[row + 1] == hash => continue,
-                ChangeKind::Update if row > 0 && hashes[row - 1] == hash => (Op::Update, self.count(hash).checked_sub(1)),
+                ChangeKind::Update if row > 0 && hashes[row - 1] == hash => {
+                    (Op::Update, self.count(hash).checked_sub(1))
+                }
                 ChangeKind::Insert | ChangeKind::Update => (Op::Insert, Some(self.add(hash))),
                 ChangeKind::Before | ChangeKind::Delete => {
                     (Op::Delete, self.count(hash).checked_sub(1).inspect(|left| self.set(hash, *left)))

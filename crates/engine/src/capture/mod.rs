@@ -5,6 +5,7 @@
 //! [`pending`] until a record is committed. [`backfill`] hands rows that [`copy`] reads over to that.
 
 mod backfill;
+mod changes;
 mod convert;
 mod copy;
 mod define;
@@ -12,6 +13,7 @@ mod digest;
 mod expiry;
 mod incoming;
 mod keyless;
+mod known;
 mod netting;
 mod order;
 mod pending;
@@ -50,7 +52,12 @@ struct Capture<'a> {
 }
 
 /// Returns the log's writer, unless the task was cancelled before it had one or the source was removed.
-pub(crate) async fn run(task: &Task, source: Arc<dyn Source>, temporary: bool, bell: &Bell) -> Result<Option<Writer>> {
+pub(crate) async fn run(
+    task: &Task,
+    source: Arc<dyn Source>,
+    temporary: bool,
+    bell: &Bell,
+) -> Result<Option<Writer>> {
     let engine = &task.engine;
     for failures in 1.. {
         match task.cancel.run_until_cancelled(preflight(task, &*source, temporary)).await {
@@ -77,13 +84,22 @@ pub(crate) async fn run(task: &Task, source: Arc<dyn Source>, temporary: bool, b
 async fn preflight(task: &Task, source: &dyn Source, temporary: bool) -> Result<()> {
     let context = task.engine.context(&task.name, temporary).await?;
     if temporary && context.cursor.is_some() {
-        return Err(Error::usage(format_args!("--temporary cannot be used: {} is already being captured for good", task.name))
-            .with_fix(format_args!("leave it out, or first run `wakelog remove {}`", task.name)));
+        return Err(Error::usage(format_args!(
+            "--temporary cannot be used: {} is already being captured for good",
+            task.name
+        ))
+        .with_fix(format_args!("leave it out, or first run `wakelog remove {}`", task.name)));
     }
     if context.claimed {
         return Ok(());
     }
-    source.check(&context).await.0.into_iter().find(Finding::stops_everything).map_or(Ok(()), |finding| Err(finding.error))
+    source
+        .check(&context)
+        .await
+        .0
+        .into_iter()
+        .find(Finding::stops_everything)
+        .map_or(Ok(()), |finding| Err(finding.error))
 }
 
 impl Capture<'_> {
@@ -111,7 +127,8 @@ impl Capture<'_> {
             if !task.once && Instant::now() >= next_expiry {
                 next_expiry = Instant::now() + expiry::interval(task.engine.source_config(&task.name)?);
                 if writer.confirm().await.is_ok() {
-                    let outcome = task.cancel.run_until_cancelled(expire(&task.engine, &task.name, writer)).await;
+                    let outcome =
+                        task.cancel.run_until_cancelled(expire(&task.engine, &task.name, writer)).await;
                     self.reporter.update(|report| report.retention_error = outcome.and_then(Result::err));
                 }
             }
@@ -120,17 +137,27 @@ impl Capture<'_> {
                 continue;
             };
             // A successor ends our connection to the source, which is then no fault to report.
-            if let Some(fenced) = writer.confirm().await.err().filter(|error| error.kind == ErrorKind::Fenced) {
+            if let Some(fenced) = writer.confirm().await.err().filter(|error| error.kind == ErrorKind::Fenced)
+            {
                 return Err(fenced);
             }
             if error.kind == ErrorKind::Gap {
                 if task.engine.source_config(&task.name)?.on_gap == OnGap::Resync && !after_gap {
                     tracing::warn!("{}: {}; starting afresh, as `on_gap` says", task.name, error.message);
-                    task.engine.remember(EventKind::Error, Some(&task.name), "resync after a gap".into(), vec![error]).await;
+                    task.engine
+                        .remember(
+                            EventKind::Error,
+                            Some(&task.name),
+                            "resync after a gap".into(),
+                            vec![error],
+                        )
+                        .await;
                     after_gap = true;
                     continue;
                 }
-                error.fix.get_or_insert_with(|| format!("`wakelog resync {}` copies every table again", task.name));
+                error.fix.get_or_insert_with(|| {
+                    format!("`wakelog resync {}` copies every table again", task.name)
+                });
             }
             failures += 1;
             let is_news = self.reporter.update(|report| report.error = Some(error.clone()));

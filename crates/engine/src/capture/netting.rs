@@ -63,14 +63,10 @@ impl Netting {
         let mut ended = std::mem::take(self);
         Ok(std::mem::take(&mut ended.earlier).drain()?.map(move |incoming| {
             let incoming = incoming?;
-            let rows = digests(&incoming.columns).into_iter().enumerate().filter(|(_, hash)| ended.release(*hash));
+            let rows =
+                digests(&incoming.columns).into_iter().enumerate().filter(|(_, hash)| ended.release(*hash));
             incoming.ordered(rows.map(|(row, _)| Pick::new(row, Op::Insert)).collect())
         }))
-    }
-
-    /// Whether `transaction` is the open one.
-    pub fn is_in(&self, transaction: u64) -> bool {
-        self.transaction == Some(transaction)
     }
 
     /// Takes one waiting row with this hash, if there is one.

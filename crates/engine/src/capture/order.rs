@@ -21,7 +21,9 @@ pub fn by_key(incoming: &Incoming, shaper: &Shaper) -> Result<Ordered> {
                 moved = keys.as_ref().is_some_and(|keys| keys.get(row) != keys.get(row + 1));
                 picks.extend(moved.then(|| Pick::new(row, Op::Delete)));
             }
-            ChangeKind::Update if std::mem::take(&mut moved) => picks.push(Pick { moved: true, ..Pick::new(row, Op::Insert) }),
+            ChangeKind::Update if std::mem::take(&mut moved) => {
+                picks.push(Pick { moved: true, ..Pick::new(row, Op::Insert) })
+            }
             ChangeKind::Update => picks.push(Pick::new(row, Op::Update)),
         }
     }

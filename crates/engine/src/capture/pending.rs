@@ -35,7 +35,8 @@ impl Pending {
         let ops = Shape::added(&batch, meta::OP_CODE).as_primitive::<Int32Type>().values();
         self.replaces |= !exact || ops.iter().any(|op| *op != Op::Insert as i32);
         self.open_rows += batch.num_rows() as u32;
-        self.open_bytes += batch.columns().iter().map(|column| wakelog_keyed::value_bytes(column) + 256).sum::<usize>();
+        self.open_bytes +=
+            batch.columns().iter().map(|column| wakelog_keyed::value_bytes(column) + 256).sum::<usize>();
         self.widest_open_row = self.widest_open_row.max(Shape::widest_row(batch.columns()));
         self.open.push(batch);
     }
@@ -54,6 +55,9 @@ impl Pending {
     /// The log may have had rows that the source had silently lost.
     pub fn doubt_novelty(&mut self) {
         self.replaces |= !self.open.is_empty();
-        self.segments.iter_mut().filter_map(Segment::file_mut).for_each(|file| file.novelty = Novelty::Unknown);
+        self.segments
+            .iter_mut()
+            .filter_map(Segment::file_mut)
+            .for_each(|file| file.novelty = Novelty::Unknown);
     }
 }

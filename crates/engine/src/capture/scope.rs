@@ -16,7 +16,12 @@ pub(crate) struct TableScope {
 }
 
 impl TableScope {
-    pub fn new(source: &str, selection: Selection<SourceRule>, state: Option<&State>, orders: &Orders) -> Self {
+    pub fn new(
+        source: &str,
+        selection: Selection<SourceRule>,
+        state: Option<&State>,
+        orders: &Orders,
+    ) -> Self {
         let tables = || state.into_iter().flat_map(|state| state.tables.values()).map(|entry| &entry.table);
         let removed = tables().filter(|table| orders.own(source, table.id).removed);
         let removed = removed.map(|table| (table.source.identity.clone(), table.name().clone())).collect();

@@ -7,10 +7,12 @@ use arrow::array::{ArrayRef, Int32Array, Int64Array, RecordBatch, StringArray, T
 use arrow::compute::cast;
 use ring::hmac;
 use wakelog_log::{Positions, Shape, Table, Treatment};
+use wakelog_model::meta::Op;
 use wakelog_model::source::{Cell, Changes, Values};
 use wakelog_model::{Error, FieldId, Micros, Result, Type};
 
 use super::convert::{self, Originals};
+use super::copy::Tools;
 use super::incoming::Incoming;
 
 /// One row's `_wakelog_original`.
@@ -28,8 +30,11 @@ pub struct Shaper {
 impl Shaper {
     pub fn new(table: &Table, hash_key: Option<hmac::Key>) -> Self {
         let bindings = table.bindings.iter().enumerate();
-        let columns: Vec<_> = bindings.filter_map(|(index, binding)| Some((index, binding.id?, binding.treatment.clone()))).collect();
-        let key = table.key.iter().filter_map(|id| columns.iter().position(|column| column.1 == *id)).collect();
+        let columns: Vec<_> = bindings
+            .filter_map(|(index, binding)| Some((index, binding.id?, binding.treatment.clone())))
+            .collect();
+        let key =
+            table.key.iter().filter_map(|id| columns.iter().position(|column| column.1 == *id)).collect();
         Self { shape: Shape::of(table), columns, key, hash_key }
     }
 
@@ -65,10 +70,13 @@ impl Shaper {
                 (Treatment::Keep, _) => (cast(array, field.data_type())?, originals),
                 (Treatment::Convert(ty), _) => convert::convert(array, originals, ty)?,
                 (Treatment::Hash, Some(key)) => (convert::hash(array, originals, key)?, Vec::new()),
-                (Treatment::Hash | Treatment::Exclude, _) => return Err(Error::internal("a column has no treatment")),
+                (Treatment::Hash | Treatment::Exclude, _) => {
+                    return Err(Error::internal("a column has no treatment"));
+                }
             };
             if !originals.is_empty() && self.shape.key.contains(id) {
-                let message = format!("key column {} has a value that its type cannot hold exactly", field.name());
+                let message =
+                    format!("key column {} has a value that its type cannot hold exactly", field.name());
                 return Err(Error::blocked("key_unfit", message)
                     .with_fix(format_args!("give the table `types: {{{:?}: text}}`", field.name())));
             }
@@ -84,22 +92,39 @@ impl Shaper {
     pub fn changes(&self, changes: Changes) -> Result<Incoming> {
         let Changes { values, kinds, transactions, times, unchanged, .. } = changes;
         let logged = |cell: &Cell| {
-            let column = self.columns.binary_search_by_key(&(cell.column as usize), |column| column.0).ok()?;
+            let column =
+                self.columns.binary_search_by_key(&(cell.column as usize), |column| column.0).ok()?;
             Some(Cell { row: cell.row, column: column as u32 })
         };
         let unchanged = unchanged.iter().filter_map(logged).collect();
-        let source_key = self.in_source(self.key.iter().copied()).into_iter().map(|index| values.columns[index].clone()).collect();
+        let source_key = self
+            .in_source(self.key.iter().copied())
+            .into_iter()
+            .map(|index| values.columns[index].clone())
+            .collect();
         Ok(Incoming { columns: self.values(values)?, kinds, transactions, times, unchanged, source_key })
     }
 
     /// A batch for the log. `columns` end with `_wakelog_original`.
-    pub fn batch(&self, mut columns: Vec<ArrayRef>, positions: &Positions, times: Vec<Micros>, ops: Vec<i32>) -> Result<RecordBatch> {
+    pub fn batch(
+        &self,
+        mut columns: Vec<ArrayRef>,
+        positions: &Positions,
+        times: Vec<Micros>,
+        ops: Vec<i32>,
+    ) -> Result<RecordBatch> {
         columns.extend([
             Arc::new(Int64Array::from_iter_values(positions.take(ops.len()))) as ArrayRef,
             Arc::new(TimestampMicrosecondArray::from(times).with_data_type(Type::TimestampTz.arrow())),
             Arc::new(Int32Array::from(ops)),
         ]);
         Ok(RecordBatch::try_new(self.shape.schema.clone(), columns)?)
+    }
+
+    /// The same for rows that the capture found by itself, just now.
+    pub fn stamped(&self, columns: Vec<ArrayRef>, tools: &Tools, op: Op) -> Result<RecordBatch> {
+        let rows = columns.first().map_or(0, |column| column.len());
+        self.batch(columns, &tools.positions, vec![tools.clock.now(); rows], vec![op as i32; rows])
     }
 }
 

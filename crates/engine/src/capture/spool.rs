@@ -15,7 +15,8 @@ use wakelog_model::{Error, Result};
 use super::incoming::Incoming;
 
 const MEMORY_BYTES: usize = 1 << 20;
-const KINDS: [ChangeKind; 4] = [ChangeKind::Insert, ChangeKind::Before, ChangeKind::Update, ChangeKind::Delete];
+const KINDS: [ChangeKind; 4] =
+    [ChangeKind::Insert, ChangeKind::Before, ChangeKind::Update, ChangeKind::Delete];
 
 /// Forgets the source's own key values, which may be the originals of hashed ones.
 #[derive(Default)]
@@ -29,7 +30,8 @@ pub struct Spool {
 impl Spool {
     pub fn push(&mut self, incoming: Incoming) -> Result<()> {
         if incoming.len() > 0 {
-            self.recent_bytes += incoming.columns.iter().map(|column| value_bytes(column) + 256).sum::<usize>();
+            self.recent_bytes +=
+                incoming.columns.iter().map(|column| value_bytes(column) + 256).sum::<usize>();
             self.recent.push(Incoming { source_key: Vec::new(), ..incoming });
         }
         if self.recent_bytes > MEMORY_BYTES {
@@ -40,7 +42,8 @@ impl Spool {
                     Some(file) => file,
                     None => {
                         let file = tempfile::tempfile().map_err(failed)?;
-                        self.file.insert(StreamWriter::try_new_buffered(file, batch.schema_ref()).map_err(failed)?)
+                        self.file
+                            .insert(StreamWriter::try_new_buffered(file, batch.schema_ref()).map_err(failed)?)
                     }
                 };
                 file.write(&batch).map_err(failed)?;
@@ -61,7 +64,8 @@ impl Spool {
 }
 
 fn pack(incoming: Incoming) -> Result<RecordBatch> {
-    let cells = (0..incoming.len() as u32).map(|row| Some(incoming.unchanged_in(row).iter().map(|cell| Some(cell.column))));
+    let cells = (0..incoming.len() as u32)
+        .map(|row| Some(incoming.unchanged_in(row).iter().map(|cell| Some(cell.column))));
     let unchanged = ListArray::from_iter_primitive::<UInt32Type, _, _>(cells);
     let kinds = incoming.kinds.iter().filter_map(|kind| KINDS.iter().position(|known| known == kind));
     let about: [ArrayRef; 4] = [
@@ -70,15 +74,27 @@ fn pack(incoming: Incoming) -> Result<RecordBatch> {
         Arc::new(Int64Array::from(incoming.times)),
         Arc::new(unchanged),
     ];
-    Ok(RecordBatch::try_from_iter_with_nullable(about.into_iter().chain(incoming.columns).map(|column| ("", column, true)))?)
+    Ok(RecordBatch::try_from_iter_with_nullable(
+        about.into_iter().chain(incoming.columns).map(|column| ("", column, true)),
+    )?)
 }
 
 fn unpack(batch: RecordBatch) -> Incoming {
     let cells = batch.column(3).as_list::<i32>();
-    let rows = cells.value_offsets().windows(2).zip(0..).flat_map(|(span, row)| (span[0]..span[1]).map(move |_| row));
+    let rows = cells
+        .value_offsets()
+        .windows(2)
+        .zip(0..)
+        .flat_map(|(span, row)| (span[0]..span[1]).map(move |_| row));
     let columns = cells.values().as_primitive::<UInt32Type>().values();
     Incoming {
-        kinds: batch.column(0).as_primitive::<UInt8Type>().values().iter().map(|kind| KINDS[usize::from(*kind)]).collect(),
+        kinds: batch
+            .column(0)
+            .as_primitive::<UInt8Type>()
+            .values()
+            .iter()
+            .map(|kind| KINDS[usize::from(*kind)])
+            .collect(),
         transactions: batch.column(1).as_primitive::<UInt64Type>().values().to_vec(),
         times: batch.column(2).as_primitive::<Int64Type>().values().to_vec(),
         unchanged: rows.zip(columns).map(|(row, column)| Cell { row, column: *column }).collect(),
@@ -88,6 +104,9 @@ fn unpack(batch: RecordBatch) -> Incoming {
 }
 
 fn failed(error: impl std::fmt::Display) -> Error {
-    Error::retry("temporary_file_failed", format_args!("cannot keep changes in {}: {error}", std::env::temp_dir().display()))
-        .with_fix("free some space there, or set TMPDIR to another folder")
+    Error::retry(
+        "temporary_file_failed",
+        format_args!("cannot keep changes in {}: {error}", std::env::temp_dir().display()),
+    )
+    .with_fix("free some space there, or set TMPDIR to another folder")
 }

@@ -54,7 +54,11 @@ pub struct Shelves<'a> {
 
 impl Origins {
     /// `find` gives the log's row for a key, if it can be trusted. It is told whether the key changes.
-    pub fn plan(ordered: &Ordered, shaper: &Shaper, find: impl Fn(Key<'_>, bool) -> Option<Location>) -> Result<Self> {
+    pub fn plan(
+        ordered: &Ordered,
+        shaper: &Shaper,
+        find: impl Fn(Key<'_>, bool) -> Option<Location>,
+    ) -> Result<Self> {
         let cells = &ordered.rows.unchanged;
         let keys = Keys::new(&shaper.key_of(&ordered.rows.columns))?;
         let mut origins = Vec::with_capacity(cells.len());
@@ -67,13 +71,15 @@ impl Origins {
                 let in_log = || find(old_key, pick.moved).map_or(Origin::Source, Origin::Log);
                 origins.push(match last.get(old_key) {
                     None => in_log(),
-                    Some((earlier, span)) => match span.clone().find(|index| cells[*index].column == cell.column) {
-                        None => Origin::Batch(*earlier),
-                        Some(index) => match origins[index] {
-                            Origin::Log(_) if pick.moved && in_log() != origins[index] => Origin::Source,
-                            inherited => inherited,
-                        },
-                    },
+                    Some((earlier, span)) => {
+                        match span.clone().find(|index| cells[*index].column == cell.column) {
+                            None => Origin::Batch(*earlier),
+                            Some(index) => match origins[index] {
+                                Origin::Log(_) if pick.moved && in_log() != origins[index] => Origin::Source,
+                                inherited => inherited,
+                            },
+                        }
+                    }
                 });
             }
             last.insert(keys.get(row), (row as u32, start..origins.len()));
@@ -86,19 +92,24 @@ impl Origins {
 
     /// One row for each key that the source has to be asked for, and the columns to ask for.
     pub fn missing(&self, ordered: &Ordered) -> (Vec<u32>, BTreeSet<usize>) {
-        let cells = || ordered.rows.unchanged.iter().zip(&self.origins).filter(|(_, origin)| **origin == Origin::Source);
+        let cells = || {
+            ordered.rows.unchanged.iter().zip(&self.origins).filter(|(_, origin)| **origin == Origin::Source)
+        };
         let mut asked = KeyMap::default();
-        let rows = cells().map(|(cell, _)| cell.row).filter(|row| asked.insert(self.keys.get(*row as usize), ()).is_none());
+        let rows = cells()
+            .map(|(cell, _)| cell.row)
+            .filter(|row| asked.insert(self.keys.get(*row as usize), ()).is_none());
         (rows.collect(), cells().map(|(cell, _)| cell.column as usize).collect())
     }
 
-    pub fn key(&self, row: u32) -> Key<'_> {
-        self.keys.get(row as usize)
+    pub fn keys(&self) -> &Keys {
+        &self.keys
     }
 
     pub fn found(&mut self, ordered: &Ordered, fetched: &Versions) {
         for (cell, origin) in ordered.rows.unchanged.iter().zip(&mut self.origins) {
-            if let (Origin::Source, Some(location)) = (*origin, fetched.get(self.keys.get(cell.row as usize))) {
+            if let (Origin::Source, Some(location)) = (*origin, fetched.get(self.keys.get(cell.row as usize)))
+            {
                 *origin = Origin::Fetched(location);
             }
         }
@@ -115,7 +126,8 @@ impl Origins {
     ) -> Result<(Vec<ArrayRef>, Vec<u32>, u32)> {
         let (window, end) = self.window(ordered, start, shelves);
         let cells = || ordered.rows.unchanged[window.clone()].iter().zip(&self.origins[window.clone()]);
-        let lost: RoaringBitmap = cells().filter(|(_, origin)| **origin == Origin::Source).map(|(cell, _)| cell.row).collect();
+        let lost: RoaringBitmap =
+            cells().filter(|(_, origin)| **origin == Origin::Source).map(|(cell, _)| cell.row).collect();
         let rows: Vec<u32> = (start..end).filter(|row| !lost.contains(*row)).collect();
 
         let originals = shaper.width();
@@ -125,8 +137,16 @@ impl Origins {
         let mut indices: BTreeMap<usize, Vec<(usize, usize)>> = BTreeMap::new();
         let own: Vec<_> = rows.iter().map(|row| (0, *row as usize)).collect();
         let sources = |column: usize| {
-            let others = wanted.binary_search(&column).ok().into_iter().flat_map(|at| loaded.batches.iter().map(move |batch| batch.column(at)));
-            [&ordered.rows.columns[column]].into_iter().chain(others).map(AsRef::as_ref).collect::<Vec<&dyn Array>>()
+            let others = wanted
+                .binary_search(&column)
+                .ok()
+                .into_iter()
+                .flat_map(|at| loaded.batches.iter().map(move |batch| batch.column(at)));
+            [&ordered.rows.columns[column]]
+                .into_iter()
+                .chain(others)
+                .map(AsRef::as_ref)
+                .collect::<Vec<&dyn Array>>()
         };
         let (texts, mut by_row) = (sources(originals), BTreeMap::<u32, RowOriginals>::new());
         let parse = |(source, row): (usize, usize)| match texts[source].as_string::<i32>() {
@@ -163,7 +183,9 @@ impl Origins {
                 return (first..index, cell.row);
             }
             bytes += match origin {
-                Origin::Batch(row) => Shape::widest_row(&[ordered.rows.columns[cell.column as usize].slice(*row as usize, 1)]),
+                Origin::Batch(row) => {
+                    Shape::widest_row(&[ordered.rows.columns[cell.column as usize].slice(*row as usize, 1)])
+                }
                 _ if previous.replace((cell.row, *origin)) == Some((cell.row, *origin)) => 0,
                 Origin::Log(location) => shelves.logged.widest_row(location.segment, shelves.pending),
                 Origin::Fetched(location) => shelves.fetched.widest_row(location.segment, shelves.pending),
@@ -182,7 +204,12 @@ struct Loaded {
 }
 
 impl Loaded {
-    async fn read(origins: impl Iterator<Item = Origin>, columns: &[usize], shaper: &Shaper, shelves: &Shelves<'_>) -> Result<Self> {
+    async fn read(
+        origins: impl Iterator<Item = Origin>,
+        columns: &[usize],
+        shaper: &Shaper,
+        shelves: &Shelves<'_>,
+    ) -> Result<Self> {
         let mut wanted: BTreeMap<(bool, u32), RoaringBitmap> = BTreeMap::new();
         for (is_fetched, segment, row) in origins.filter_map(stored) {
             wanted.entry((is_fetched, segment)).or_default().insert(row);
@@ -192,11 +219,15 @@ impl Loaded {
             let versions = if *is_fetched { shelves.fetched } else { shelves.logged };
             versions.read(shelves.log, shelves.pending, *segment, rows, &schema)
         });
-        let read: Vec<_> = stream::iter(reads.collect::<Vec<_>>()).buffered(PARALLEL_READS).try_collect().await?;
+        let read: Vec<_> =
+            stream::iter(reads.collect::<Vec<_>>()).buffered(PARALLEL_READS).try_collect().await?;
         let mut loaded = Self { batches: Vec::new(), places: Default::default() };
         for (((is_fetched, segment), rows), batches) in wanted.iter().zip(read) {
             let first = loaded.batches.len() + 1;
-            let places = batches.iter().zip(first..).flat_map(|(batch, at)| (0..batch.num_rows()).map(move |row| (at, row)));
+            let places = batches
+                .iter()
+                .zip(first..)
+                .flat_map(|(batch, at)| (0..batch.num_rows()).map(move |row| (at, row)));
             loaded.places.extend(rows.iter().map(|row| (*is_fetched, *segment, row)).zip(places));
             loaded.batches.extend(batches);
         }

@@ -45,7 +45,13 @@ impl Versions {
     }
 
     /// Takes in `segments`, the first of which has this index among the pending ones.
-    pub async fn add_segments(&mut self, log: &Log, shape: &Shape, index: usize, segments: &[Segment]) -> Result<()> {
+    pub async fn add_segments(
+        &mut self,
+        log: &Log,
+        shape: &Shape,
+        index: usize,
+        segments: &[Segment],
+    ) -> Result<()> {
         for (segment, index) in segments.iter().zip(index..) {
             let Some(file) = segment.file() else {
                 self.rows = KeyMap::default();
@@ -62,7 +68,14 @@ impl Versions {
     }
 
     /// The batch's last column is the operation. Returns whether an insert met its key.
-    pub fn add_rows(&mut self, batch: &RecordBatch, shape: &Shape, index: usize, first_row: u32, skip: &RoaringBitmap) -> Result<bool> {
+    pub fn add_rows(
+        &mut self,
+        batch: &RecordBatch,
+        shape: &Shape,
+        index: usize,
+        first_row: u32,
+        skip: &RoaringBitmap,
+    ) -> Result<bool> {
         let segment = self.committed.len() + index;
         self.live.resize(self.live.len().max(segment + 1), 0);
         let ops = batch.column(batch.num_columns() - 1).as_primitive::<Int32Type>().values();
@@ -92,9 +105,15 @@ impl Versions {
         // Each pass looks at every segment, so passes get rarer as they get longer.
         let stride = self.committed.len() / 64 + 1;
         if first / stride != self.committed.len() / stride {
-            self.committed.iter_mut().zip(&self.live).filter(|(_, live)| **live == 0).for_each(|(file, _)| *file = None);
+            self.committed
+                .iter_mut()
+                .zip(&self.live)
+                .filter(|(_, live)| **live == 0)
+                .for_each(|(file, _)| *file = None);
         }
-        self.footers.get_mut().retain(|segment, _| (*segment as usize) < first && self.live[*segment as usize] > 0);
+        self.footers
+            .get_mut()
+            .retain(|segment, _| (*segment as usize) < first && self.live[*segment as usize] > 0);
     }
 
     /// A bound on the size of any one of a segment's rows.
@@ -103,7 +122,14 @@ impl Versions {
     }
 
     /// Some columns of some of a segment's rows, in their order.
-    pub async fn read(&self, log: &Log, pending: &Pending, segment: u32, rows: &RoaringBitmap, schema: &SchemaRef) -> Result<Vec<RecordBatch>> {
+    pub async fn read(
+        &self,
+        log: &Log,
+        pending: &Pending,
+        segment: u32,
+        rows: &RoaringBitmap,
+        schema: &SchemaRef,
+    ) -> Result<Vec<RecordBatch>> {
         let Some(file) = self.file(segment, pending) else {
             if segment as usize != self.committed.len() + pending.segments.len() {
                 return Err(Error::internal("the index points at a segment that is gone"));

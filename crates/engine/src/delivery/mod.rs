@@ -1,0 +1,223 @@
+//! A delivery: one log into one destination.
+//!
+//! A [`session`] keeps a [`track`] for each table, whose shape comes from [`naming`] and whose changes
+//! of shape may wait for [`review`]. Each round it picks a [`range`] of the log, and turns that into the
+//! [`steps`] of one commit.
+
+mod ledger;
+mod naming;
+mod progress;
+mod range;
+mod review;
+mod rows;
+mod session;
+mod skip;
+mod steps;
+mod track;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use tokio::sync::watch;
+use tokio::time::{Instant, timeout};
+use twox_hash::XxHash3_128;
+use wakelog_log::State;
+use wakelog_model::destination::{Destination, Owner};
+use wakelog_model::{Error, ErrorKind, Result, TableId};
+
+pub(crate) use self::ledger::Ledger;
+pub(crate) use self::naming::{Naming, name_collision};
+use self::session::{End, Session};
+use crate::Pacing;
+use crate::history::EventKind;
+use crate::orders::AllOrders;
+use crate::report::{DeliveryReport, Reporter};
+use crate::run::Task;
+
+/// What outlives a session.
+struct Delivery<'a> {
+    task: &'a Task,
+    source: &'a str,
+    destination: Arc<dyn Destination>,
+    bell: watch::Receiver<bool>,
+    reporter: &'a Reporter<DeliveryReport>,
+    ledger: Ledger,
+    troubles: BTreeMap<TableId, Trouble>,
+    /// For each table, the last `retry` order seen.
+    retries: BTreeMap<TableId, u64>,
+    /// Sessions that have failed since the last commit.
+    failures: u32,
+    /// The record at which the last session found the base.
+    base_record: u64,
+}
+
+/// A table that has failed since its last commit. Its next load assumes nothing about its rows.
+#[derive(Default)]
+struct Trouble {
+    failures: u32,
+    quarantine: Option<Error>,
+    /// For a cause that may pass by itself.
+    retry_at: Option<Instant>,
+    /// It is being tried again, and shows as quarantined until that has worked.
+    is_on_trial: bool,
+}
+
+pub(crate) fn owner(state: &State, source: &str, destination: &str) -> Owner {
+    let id = XxHash3_128::oneshot(format!("{}/{destination}", state.head.log).as_bytes());
+    Owner { id: format!("{id:032x}"), label: format!("{source} -> {destination}") }
+}
+
+pub(crate) async fn run(
+    task: &Task,
+    source: &str,
+    destination: Arc<dyn Destination>,
+    mut bell: watch::Receiver<bool>,
+) -> Result<()> {
+    let (engine, log) = (&task.engine, task.engine.log(source));
+    // Nothing is made in the store for a source that fails its preflight.
+    loop {
+        let is_capturing = *bell.borrow_and_update();
+        match log.state().await {
+            Ok(None) if task.cancel.is_cancelled() || task.once && !is_capturing => return Ok(()),
+            Ok(None) => {
+                drop(task.cancel.run_until_cancelled(timeout(engine.pacing().poll, bell.changed())).await)
+            }
+            _ => break,
+        }
+    }
+    let folder = engine.delivery_folder(&task.name, source);
+    let start = || async {
+        let ledger = Ledger::open(&folder);
+        ledger.take_over().await?;
+        Ok((ledger, Reporter::resume(folder.clone(), engine.clock().clone()).await?))
+    };
+    let Some((ledger, reporter)) = task.persist(start).await? else { return Ok(()) };
+    reporter.update(|report: &mut DeliveryReport| (report.place, report.error) = (destination.place(), None));
+    let (troubles, retries) = Default::default();
+    let mut delivery = Delivery {
+        task,
+        source,
+        destination,
+        bell,
+        reporter: &reporter,
+        ledger,
+        troubles,
+        retries,
+        failures: 0,
+        base_record: 0,
+    };
+    reporter.during(delivery.supervise()).await
+}
+
+impl Delivery<'_> {
+    async fn supervise(&mut self) -> Result<()> {
+        let task = self.task;
+        while let Some(end) = task.cancel.run_until_cancelled(Session::run(self)).await {
+            let error = match end {
+                Ok(End::Finished) => break,
+                Ok(End::Reopen) => continue,
+                Ok(End::Waiting) if task.once => break,
+                Ok(End::Waiting) => {
+                    self.reporter.update(|report| report.reading_after = None);
+                    task.cancel.run_until_cancelled(tokio::time::sleep(task.engine.pacing().poll)).await;
+                    continue;
+                }
+                Err(error) => error,
+            };
+            if let Some(fenced) =
+                self.ledger.confirm().await.err().filter(|error| error.kind == ErrorKind::Fenced)
+            {
+                return Err(fenced);
+            }
+            if self.was_overtaken_by_retention().await {
+                continue;
+            }
+            // A predecessor that woke up may have opened the destination after we did.
+            let error = if error.kind == ErrorKind::Fenced {
+                Error { kind: ErrorKind::Retry, ..error }
+            } else {
+                error
+            };
+            if let Some(table) = error.table
+                && self.isolate(table, &error).await
+            {
+                continue;
+            }
+            self.failures += 1;
+            let is_news = self
+                .reporter
+                .update(|report| (report.error, report.reading_after) = (Some(error.clone()), None));
+            task.after_failure(error, self.failures, is_news).await?;
+        }
+        Ok(())
+    }
+
+    fn succeeded(&mut self, tables: &[TableId]) {
+        self.failures = 0;
+        self.reporter.update(|report| report.error = None);
+        for table in tables {
+            self.troubles.remove(table);
+        }
+    }
+
+    fn is_quarantined(&self, table: TableId) -> bool {
+        self.troubles.get(&table).is_some_and(|trouble| trouble.quarantine.is_some() && !trouble.is_on_trial)
+    }
+
+    /// A `resync` is a reason to try again too.
+    fn obey_retries(&mut self, orders: &AllOrders) {
+        for (id, trouble) in &mut self.troubles {
+            let asked = orders.of(&self.task.name).table(self.source, *id);
+            if self
+                .retries
+                .insert(*id, asked.retry.max(asked.resync))
+                .is_some_and(|seen| seen < asked.retry.max(asked.resync))
+            {
+                (trouble.quarantine, trouble.retry_at) = (None, None);
+            }
+        }
+    }
+
+    /// Returns whether any has run out.
+    fn release_quarantines(&mut self) -> bool {
+        let mut released = false;
+        for trouble in self.troubles.values_mut() {
+            if trouble.retry_at.take_if(|at| *at <= Instant::now()).is_some() {
+                (trouble.is_on_trial, released) = (true, true);
+            }
+        }
+        released
+    }
+
+    /// The files that a session was reading may then be gone, which is no fault.
+    async fn was_overtaken_by_retention(&mut self) -> bool {
+        let state = self.task.engine.log(self.source).state().await;
+        let base = state.ok().flatten().map_or(self.base_record, |state| state.head.base_record());
+        std::mem::replace(&mut self.base_record, base) != base
+    }
+
+    /// Returns whether to go on at once. Until a table is set aside, all wait with it, so that they stay
+    /// at one commit.
+    async fn isolate(&mut self, table: TableId, error: &Error) -> bool {
+        let trouble = self.troubles.entry(table).or_default();
+        (trouble.failures, trouble.is_on_trial) = (trouble.failures + 1, false);
+        if trouble.failures < if error.is_passing() { Pacing::ATTEMPTS } else { 2 } {
+            return !error.is_passing();
+        }
+        let engine = &self.task.engine;
+        trouble.retry_at = error.is_passing().then(|| Instant::now() + engine.pacing().patience);
+        if trouble.quarantine.replace(error.clone()).is_none() {
+            tracing::warn!("{}: a table is quarantined: {error}", self.task.name);
+            engine
+                .remember(
+                    EventKind::Error,
+                    Some(&self.task.name),
+                    "a table was quarantined".into(),
+                    vec![error.clone()],
+                )
+                .await;
+        }
+        self.failures = 0;
+        true
+    }
+}

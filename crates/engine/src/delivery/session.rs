@@ -1,0 +1,334 @@
+//! One connection to the destination: follows the log, and commits in rounds.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::StreamExt;
+use tokio::time::{Instant, timeout_at};
+use wakelog_log::{Log, Shape, State, Step};
+use wakelog_model::destination::{Delivered, Load, Writer};
+use wakelog_model::{Result, TableId};
+
+use super::ledger::{Entries, SetAside};
+use super::naming::Naming;
+use super::range::{Share, gather};
+use super::skip::Search;
+use super::track::{Circumstances, Course, Track, settle_names};
+use super::{Delivery, owner};
+use crate::orders::{AllOrders, TableOrders};
+
+const BETWEEN_IDLE_UPKEEP: Duration = Duration::from_secs(10);
+
+pub enum End {
+    Finished,
+    /// It is paused, or has no log to read.
+    Waiting,
+    Reopen,
+}
+
+pub struct Session<'a, 'b> {
+    pub(super) delivery: &'a mut Delivery<'b>,
+    pub(super) naming: Naming<'b>,
+    pub(super) log: Log,
+    pub(super) state: State,
+    pub(super) tracks: BTreeMap<TableId, Track>,
+    pub(super) orders: Arc<AllOrders>,
+    pub(super) ledger: Arc<Entries>,
+    writer: Box<dyn Writer>,
+}
+
+impl<'a, 'b> Session<'a, 'b> {
+    pub async fn run(delivery: &'a mut Delivery<'b>) -> Result<End> {
+        let (task, engine) = (delivery.task, &delivery.task.engine);
+        let (orders, log) = (engine.orders.read().await?, engine.log(delivery.source));
+        if orders.of(&task.name).stop != task.stop_order {
+            return Ok(End::Finished);
+        }
+        delivery.obey_retries(&orders);
+        delivery.ledger.confirm().await?;
+        let Some(state) = log.state().await?.filter(|_| !orders.of(&task.name).paused) else {
+            return Ok(End::Waiting);
+        };
+        delivery.base_record = state.head.base_record();
+        let owner = owner(&state, delivery.source, &task.name);
+        let note_owner = |entries: &mut Entries| {
+            // Table numbers mean nothing in another log.
+            if entries.owners.insert(owner.clone()) {
+                entries.set_aside.clear();
+            }
+        };
+        let ledger = delivery.ledger.update(note_owner).await?;
+        let mut writer = delivery.destination.open(&owner).await?;
+        let tracks = writer
+            .tables()
+            .await?
+            .into_iter()
+            .map(|(id, delivered)| (id, Track { delivered: Some(delivered), ..Track::default() }));
+        let naming = Naming {
+            config: engine.destination_config(&task.name)?,
+            profile: delivery.destination.profile(),
+        };
+        // The checkpoints may be newer than the state that was read before them.
+        let state = log.state().await?.unwrap_or(state);
+        let mut session =
+            Self { delivery, naming, log, state, tracks: tracks.collect(), orders, ledger, writer };
+        session.trace().await?;
+        session.follow().await
+    }
+
+    async fn follow(&mut self) -> Result<End> {
+        let (task, pacing) = (self.delivery.task, self.delivery.task.engine.pacing());
+        let every = self.naming.config.every.unwrap_or(self.naming.profile.every);
+        let (mut next_round, mut next_upkeep, mut next_poll) =
+            (Instant::now(), Instant::now(), Instant::now() + pacing.poll);
+        let (mut goal, mut is_stale, mut has_committed) = (None, true, false);
+        loop {
+            let is_capturing = *self.delivery.bell.borrow_and_update();
+            match self.catch_up().await? {
+                Some(moved) => is_stale |= moved,
+                None => return Ok(End::Reopen),
+            }
+            if task.once && !is_capturing && goal.is_none() {
+                self.log.check_end(&self.state).await?;
+                goal = Some(self.state.link.number);
+            }
+            if Instant::now() >= next_poll {
+                next_poll = Instant::now() + pacing.poll;
+                if self.has_new_orders().await? {
+                    return Ok(End::Reopen);
+                }
+            }
+            if std::mem::take(&mut is_stale) {
+                self.assess().await?;
+                if self.obey_skips().await? {
+                    return Ok(End::Reopen);
+                }
+            }
+            let is_past_goal = |track: &Track| {
+                !track.needs_base && goal.is_some_and(|goal| track.records.min() > Some(goal))
+            };
+            let has_work = self.tracks.values().any(|track| track.has_work() && !is_past_goal(track));
+            if has_work && (goal.is_some() || Instant::now() >= next_round) {
+                let started = Instant::now();
+                if self.round(&mut has_committed).await? {
+                    next_round = started + every;
+                }
+                is_stale = true;
+                continue;
+            }
+            if !has_work && !std::mem::replace(&mut has_committed, true) {
+                self.writer.commit(Vec::new()).await?;
+                self.delivery.succeeded(&[]);
+            }
+            if goal.is_some() {
+                return self.writer.maintain().await.map(|()| End::Finished);
+            }
+            if Instant::now() >= next_upkeep {
+                self.log.check_end(&self.state).await?;
+                self.writer.maintain().await?;
+                next_upkeep = Instant::now() + BETWEEN_IDLE_UPKEEP;
+            }
+            let wake = if has_work { next_poll.min(next_round) } else { next_poll };
+            timeout_at(wake, self.delivery.bell.changed()).await.ok();
+        }
+    }
+
+    /// Takes in new records. Returns whether there were any, or `None` if the log has to be read anew.
+    async fn catch_up(&mut self) -> Result<Option<bool>> {
+        let before = self.state.link;
+        loop {
+            match self.log.follow(&mut self.state).await? {
+                Step::Record(record) => {
+                    for change in record.changes {
+                        let track = self.tracks.entry(change.table).or_default();
+                        if change.previous.is_none() {
+                            track.rebuild = Some(self.orders.of(&self.delivery.task.name).resync);
+                        }
+                        track.records.insert(self.state.link.number);
+                    }
+                }
+                Step::AtEnd => break,
+                Step::Lost => return Ok(None),
+            }
+        }
+        if self.state.head.base_record() != self.delivery.base_record {
+            self.trace().await?;
+        }
+        Ok(Some(self.state.link != before))
+    }
+
+    /// Finds what each table lacks.
+    async fn trace(&mut self) -> Result<()> {
+        self.delivery.base_record = self.state.head.base_record();
+        let mut after = BTreeMap::new();
+        for id in self.state.tables.keys() {
+            self.tracks.entry(*id).or_default();
+        }
+        let ids: Vec<_> = self.tracks.keys().copied().collect();
+        for id in ids {
+            let resync = self.asked(id).resync;
+            let track = self.tracks.entry(id).or_default();
+            let progress = track
+                .checkpoint()
+                .map(|delivered| &delivered.progress)
+                .filter(|progress| progress.resync >= resync);
+            after.insert(id, progress.map_or(0, |progress| progress.record));
+            track.rebuild = progress.is_none().then_some(resync);
+        }
+        for (id, trail) in self.log.trails(&self.state, &after).await? {
+            let track = self.tracks.entry(id).or_default();
+            let progress = track.checkpoint().map(|delivered| delivered.progress.clone()).unwrap_or_default();
+            let (from, after) = (trail.from.map_or(0, |link| link.number), after[&id]);
+            track.is_foreign = from < after
+                || from == after && trail.from.is_some_and(|link| link.checksum != progress.checksum);
+            (track.records, track.needs_base, track.has_gap) = (trail.records, false, false);
+            (track.stuck_at, track.begun) = (None, None);
+            if from > after {
+                let base = self.log.base(&self.state.head).await?;
+                track.has_gap = base.tables.get(&id).is_some_and(|base| base.tally.logged > progress.logged);
+                let is_reshaped =
+                    base.tables.get(&id).is_some_and(|base| base.table.version != progress.version);
+                track.needs_base = track.rebuild.is_some() || track.has_gap || is_reshaped;
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) fn asked(&self, table: TableId) -> TableOrders {
+        self.orders.of(&self.delivery.task.name).table(self.delivery.source, table)
+    }
+
+    /// Any new order starts a new session, as does a quarantine that has run out.
+    async fn has_new_orders(&mut self) -> Result<bool> {
+        let (task, source) = (self.delivery.task, self.delivery.source);
+        self.delivery.ledger.confirm().await?;
+        let orders = task.engine.orders.read().await?;
+        let is_retrying = !task.once && self.delivery.release_quarantines();
+        Ok(is_retrying
+            || orders.of(&task.name) != self.orders.of(&task.name)
+            || orders.of(source).tables != self.orders.of(source).tables)
+    }
+
+    async fn assess(&mut self) -> Result<()> {
+        let (name, source) = (&self.delivery.task.name, self.delivery.source);
+        for (id, entry) in &self.state.tables {
+            let asked = self.asked(*id);
+            let is_quarantined = self.delivery.is_quarantined(*id)
+                && asked.skip <= self.ledger.set_aside.get(id).map_or(0, |aside| aside.order);
+            let is_stopped = is_quarantined || asked.paused || self.orders.of(source).own(source, *id).paused;
+            let circumstances = Circumstances { naming: &self.naming, destination: name, asked, is_stopped };
+            self.tracks.entry(*id).or_default().assess(entry, &circumstances);
+        }
+        settle_names(&mut self.tracks, &self.state.tables, &self.naming);
+        self.report().await
+    }
+
+    /// Returns whether it got as far as can be got for now.
+    async fn round(&mut self, has_committed: &mut bool) -> Result<bool> {
+        if self.clear_the_way().await? {
+            return Ok(false);
+        }
+        let shares = gather(&self.log, &self.state, &self.tracks, &self.naming).await?;
+        let loads: Vec<_> =
+            shares.iter().filter(|share| share.is_news()).map(|share| self.load(share)).collect();
+        let ids: Vec<_> = loads.iter().map(|load| load.table).collect();
+        let counts = if ids.is_empty() { BTreeMap::new() } else { self.writer.commit(loads).await? };
+        for share in shares {
+            let track = self.tracks.entry(share.table).or_default();
+            track.records.remove_range(..=share.through);
+            (track.stuck_at, track.needs_base, track.waiting_since) = (share.stuck_at, false, None);
+            if share.is_news() {
+                let rows = counts.get(&share.table).copied().unwrap_or(0);
+                (track.delivered, track.rebuild) = (Some(Delivered { checkpoint: share.next, rows }), None);
+            } else if track.delivered.is_none() {
+                track.begun = Some(share.next.progress);
+            }
+        }
+        if ids.is_empty() {
+            return Ok(false);
+        }
+        *has_committed = true;
+        self.delivery.succeeded(&ids);
+        self.assess().await?;
+        let is_level = !self.tracks.values().any(Track::has_work);
+        self.writer.maintain().await?;
+        Ok(is_level)
+    }
+
+    fn load(&self, share: &Share) -> Load {
+        let mut segments = share.segments.clone();
+        let aside = self.set_aside(share.table).filter(|aside| !aside.rows.is_empty());
+        aside.iter().for_each(|aside| aside.leave_out(&mut segments));
+        share.load(&self.log, segments, aside.is_none() && !self.delivery.troubles.contains_key(&share.table))
+    }
+
+    pub(super) fn set_aside(&self, table: TableId) -> Option<&SetAside> {
+        self.ledger.set_aside.get(&table).filter(|aside| aside.resync >= self.asked(table).resync)
+    }
+
+    /// Drops and renames that free a name. Returns whether there were any.
+    async fn clear_the_way(&mut self) -> Result<bool> {
+        for (id, track) in &mut self.tracks {
+            match (&track.course, &mut track.delivered) {
+                (Course::Drop, _) => {
+                    self.writer.drop_table(*id).await.map_err(|error| error.in_table(*id))?;
+                    track.delivered = None;
+                }
+                (Course::MakeWay(name), Some(Delivered { checkpoint, .. })) => {
+                    let mut next = checkpoint.clone();
+                    next.layout.name = name.clone();
+                    let (expected, steps) = (Some(checkpoint.clone()), futures::stream::empty().boxed());
+                    self.writer
+                        .commit(vec![Load { table: *id, expected, next: next.clone(), steps, replay: false }])
+                        .await?;
+                    *checkpoint = next;
+                }
+                _ => continue,
+            }
+            self.trace().await?;
+            return Ok(true);
+        }
+        Ok(false)
+    }
+
+    /// Returns whether there was one to obey, which leaves the writer fenced.
+    async fn obey_skips(&mut self) -> Result<bool> {
+        let is_due = |id: &TableId| {
+            self.asked(*id).skip > self.ledger.set_aside.get(id).map_or(0, |aside| aside.order)
+        };
+        let Some(id) = self.state.tables.keys().copied().find(is_due) else { return Ok(false) };
+        let (task, asked) = (self.delivery.task, self.asked(id));
+        let mut aside = SetAside {
+            order: asked.skip,
+            resync: asked.resync,
+            ..self.set_aside(id).cloned().unwrap_or_default()
+        };
+        let shares = gather(&self.log, &self.state, &self.tracks, &self.naming).await?;
+        let mut outcome = Ok(true);
+        if let Some(share) = shares.iter().find(|share| share.table == id) {
+            let mut segments = share.segments.clone();
+            aside.leave_out(&mut segments);
+            let search = Search {
+                log: &self.log,
+                destination: &*self.delivery.destination,
+                owner: &owner(&self.state, self.delivery.source, &task.name),
+                share,
+                shape: &Shape::of(&self.state.tables[&id].table),
+                folder: task.engine.delivery_folder(&task.name, self.delivery.source),
+                now: task.engine.clock().now(),
+            };
+            match search.run(segments).await {
+                Ok(found) => {
+                    aside.skipped.extend(found.skipped);
+                    aside.rows.extend(found.rows);
+                    self.delivery.troubles.remove(&id);
+                }
+                Err(error) if error.is_passing() || error.table.is_none() => return Err(error),
+                Err(error) => outcome = Err(error),
+            }
+        }
+        self.delivery.ledger.update(|entries| drop(entries.set_aside.insert(id, aside.clone()))).await?;
+        outcome
+    }
+}
