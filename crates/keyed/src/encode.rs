@@ -19,22 +19,26 @@ const SAMPLE_ROWS: usize = 512;
 const LARGE_VALUE_BYTES: usize = 1 << 10;
 const LARGE_VALUE_PAGE_BYTES: usize = 8 << 10;
 const PAGE_BYTES: usize = 64 << 10;
+/// Decoded. It bounds what a reader holds at once, however well the rows compress.
+const ROW_GROUP_BYTES: usize = 64 << 20;
 
 /// Writes one Parquet file in memory, with encodings that every Iceberg reader takes.
 ///
-/// Keys, fixed-width columns and columns of few values get statistics. Those of long strings are cut
-/// short, and the footer then marks them as inexact.
+/// Keys, fixed-width columns and columns of few values get statistics, but floats never. Those of long
+/// strings are cut short, and the footer then marks them as inexact.
 pub struct Encoder {
     key: Vec<FieldId>,
     /// Made from the first rows, which choose the encodings.
     writer: Option<ArrowWriter<Vec<u8>>>,
     rows: usize,
     input_bytes: usize,
+    /// What `input_bytes` was when the open row group began.
+    group_start: usize,
 }
 
 impl Encoder {
     pub fn new(key: &[FieldId]) -> Self {
-        Self { key: key.to_vec(), writer: None, rows: 0, input_bytes: 0 }
+        Self { key: key.to_vec(), writer: None, rows: 0, input_bytes: 0, group_start: 0 }
     }
 
     /// Every batch has the schema of the first, with field IDs.
@@ -43,6 +47,10 @@ impl Encoder {
             Some(writer) => writer,
             None => self.writer.insert(start(batch, &self.key).map_err(Error::internal)?),
         };
+        if self.input_bytes - self.group_start >= ROW_GROUP_BYTES {
+            writer.flush().map_err(Error::internal)?;
+            self.group_start = self.input_bytes;
+        }
         self.rows += batch.num_rows();
         self.input_bytes += batch.columns().iter().map(value_bytes).sum::<usize>();
         writer.write(batch).map_err(Error::internal)
@@ -55,6 +63,11 @@ impl Encoder {
     /// What the rows so far take when decoded.
     pub fn input_bytes(&self) -> usize {
         self.input_bytes
+    }
+
+    /// About what the file would take if it ended now.
+    pub fn output_bytes(&self) -> usize {
+        self.writer.as_ref().map_or(0, |writer| writer.bytes_written() + writer.in_progress_size())
     }
 
     /// At least one batch must have been written.
@@ -83,6 +96,8 @@ fn start(sample: &RecordBatch, key: &[FieldId]) -> Result<ArrowWriter<Vec<u8>>, 
         let is_text = leaf.physical_type() == Physical::BYTE_ARRAY;
         let dictionary = is_text && width < LARGE_VALUE_BYTES && has_few_values(values);
         let statistics = match id {
+            // Bounds leave NaN out, so a reader that trusts them skips rows that hold it.
+            _ if matches!(leaf.physical_type(), Physical::FLOAT | Physical::DOUBLE) => false,
             Some(id) if key.contains(&id) => true,
             Some(meta::OP_CODE) => false,
             _ => dictionary || !(is_text || field.data_type() == &DataType::FixedSizeBinary(16)),

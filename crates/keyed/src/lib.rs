@@ -10,5 +10,5 @@ mod stored;
 pub use encode::Encoder;
 pub use keys::{Key, Keys};
 pub use map::KeyMap;
-pub use read::{conform, decode, value_bytes};
+pub use read::{BatchStream, conform, decode, off_thread, value_bytes};
 pub use stored::{Blob, Object, StoredFile};

@@ -4,6 +4,7 @@ use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, RecordBatchOptions, ne
 use arrow::compute::{CastOptions, cast_with_options};
 use arrow::datatypes::{DataType, Schema, SchemaRef};
 use bytes::Bytes;
+use futures::stream::{self, BoxStream, StreamExt};
 use parquet::arrow::ProjectionMask;
 use parquet::arrow::arrow_reader::{
     ArrowReaderBuilder, ParquetRecordBatchReaderBuilder, RowSelection, RowSelector,
@@ -22,6 +23,17 @@ pub fn decode(file: Bytes, schema: &SchemaRef, skip: &RoaringBitmap) -> Result<B
     let reader = select(builder, schema, Some(&(rows - skip))).build().map_err(Error::internal)?;
     let schema = schema.clone();
     Ok(Box::new(reader.map(move |batch| conform(&batch?, &schema))))
+}
+
+pub type BatchStream = BoxStream<'static, Result<RecordBatch>>;
+
+/// Decodes each batch on a thread that may block.
+pub fn off_thread(batches: Batches) -> BatchStream {
+    let batches = stream::try_unfold(batches, |mut batches| async move {
+        tokio::task::spawn_blocking(move || Ok(batches.next().transpose()?.map(|batch| (batch, batches))))
+            .await?
+    });
+    batches.boxed()
 }
 
 /// Takes each of `schema`'s columns by its ID: widened if need be, and NULL if the batch lacks it.

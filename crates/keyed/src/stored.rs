@@ -8,7 +8,7 @@ use arrow::datatypes::SchemaRef;
 use async_trait::async_trait;
 use bytes::Bytes;
 use futures::future::BoxFuture;
-use futures::{FutureExt, TryFutureExt};
+use futures::{FutureExt, StreamExt, TryFutureExt, TryStreamExt, stream};
 use parquet::arrow::ParquetRecordBatchStreamBuilder;
 use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions};
 use parquet::arrow::async_reader::AsyncFileReader;
@@ -19,7 +19,7 @@ use wakelog_model::{Error, Result};
 use wakelog_store::Store;
 use wakelog_store::envelope::{damaged, missing};
 
-use crate::read::{conform, select};
+use crate::read::{BatchStream, conform, off_thread, select};
 
 const FOOTER_GUESS: usize = 16 << 10;
 
@@ -70,20 +70,24 @@ impl StoredFile {
     /// The chosen rows, or all, in the file's order and the shape of `schema`. Only the pages that
     /// hold them are fetched.
     pub async fn read(&self, schema: &SchemaRef, rows: Option<&RoaringBitmap>) -> Result<Vec<RecordBatch>> {
+        self.stream(schema, rows)?.try_collect().await
+    }
+
+    /// Like [`StoredFile::read`], but it holds one row group's pages and one batch at a time.
+    pub fn stream(&self, schema: &SchemaRef, rows: Option<&RoaringBitmap>) -> Result<BatchStream> {
         let builder =
             ParquetRecordBatchStreamBuilder::new_with_metadata(self.fetch.clone(), self.metadata.clone());
-        let mut groups = select(builder, schema, rows).build().map_err(|error| self.fetch.explain(error))?;
-        let mut batches = Vec::new();
-        while let Some(group) = groups.next_row_group().await.map_err(|error| self.fetch.explain(error))? {
-            let (schema, location) = (schema.clone(), self.fetch.0.location());
-            let decode = move || {
-                let batches =
-                    group.map(|batch| conform(&batch.map_err(|error| damaged(&location, error))?, &schema));
-                batches.collect::<Result<Vec<_>>>()
-            };
-            batches.extend(tokio::task::spawn_blocking(decode).await??);
-        }
-        Ok(batches)
+        let groups = select(builder, schema, rows).build().map_err(|error| self.fetch.explain(error))?;
+        let start = (groups, self.fetch.clone(), schema.clone());
+        let groups = stream::try_unfold(start, |(mut groups, fetch, schema)| async move {
+            let group = groups.next_row_group().await.map_err(|error| fetch.explain(error))?;
+            let (shape, location) = (schema.clone(), fetch.0.location());
+            let batches = group.map(|group| {
+                group.map(move |batch| conform(&batch.map_err(|error| damaged(&location, error))?, &shape))
+            });
+            Ok::<_, Error>(batches.map(|batches| (off_thread(Box::new(batches)), (groups, fetch, schema))))
+        });
+        Ok(groups.try_flatten().boxed())
     }
 }
 

@@ -1,17 +1,29 @@
 //! The embedded destination: plain Apache Iceberg tables in a folder.
+//!
+//! A commit has three stages. Each table's new files are written (`change`), under names that nothing
+//! refers to yet. Each table then takes its next metadata version, which holds the checkpoint
+//! (`catalog`). Last comes the owner's cut (`cut`), which says what tables there are and shows all of
+//! them at once to a [`View`].
+//!
+//! A frozen process may wake at any point of this. It cannot commit, because versions and cuts are
+//! created only if absent. It cannot delete what its successor needs, because every name holds the
+//! version that it was made for, and a folder never uses a version's number twice.
 
-use std::sync::Arc;
+mod catalog;
+mod change;
+mod compaction;
+mod cut;
+mod folder;
+mod iceberg;
+mod lake;
+mod settings;
+mod table;
+mod upkeep;
+mod view;
+mod writer;
 
-use wakelog_model::connector::{Connector, Endpoint};
-use wakelog_model::{Error, Result};
-use wakelog_store::Store;
-
-pub fn connector() -> Connector {
-    let destination = Arc::new(|_: &Endpoint, _: &_| Err(Error::internal("the lake is not built yet")));
-    Connector { name: "lake", schemes: &["file"], source: None, destination: Some(destination) }
-}
-
-/// The folder that a lake's URL names.
-pub fn store(endpoint: &Endpoint) -> Result<Store> {
-    Store::on_disk(endpoint.folder.join(endpoint.expose()))
-}
+pub use crate::iceberg::{Bound, DataFile};
+pub use folder::folder_of;
+pub use lake::{Lake, connector, store};
+pub use settings::Settings;
+pub use view::{TableView, View};

@@ -36,7 +36,9 @@ impl FromStr for Format {
             "table" => Ok(Self::Table),
             "csv" => Ok(Self::Csv),
             "json" => Ok(Self::Json),
-            _ => Err(Error::usage(format_args!("`{text}` is not a format")).with_fix("use table, csv or json")),
+            _ => {
+                Err(Error::usage(format_args!("`{text}` is not a format")).with_fix("use table, csv or json"))
+            }
         }
     }
 }
@@ -68,7 +70,10 @@ pub async fn write(mut answer: Answer, format: Format, out: &mut (impl Write + ?
         match out.write_all(text.as_bytes()).and_then(|()| out.flush()) {
             Ok(()) if batch.is_some() => text.clear(),
             Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
-                return Err(Error::blocked("output_failed", format_args!("cannot write the answer: {error}")));
+                return Err(Error::blocked(
+                    "output_failed",
+                    format_args!("cannot write the answer: {error}"),
+                ));
             }
             _ => return Ok(()),
         }
@@ -174,7 +179,9 @@ fn json_keys<'a>(names: impl Iterator<Item = &'a String>) -> Vec<String> {
 fn plain_arrays(arrays: &[ArrayRef]) -> Result<Vec<ArrayRef>> {
     let plain = |array: &ArrayRef| match array.data_type() {
         DataType::Dictionary(_, values) => cast(array, values),
-        DataType::LargeList(item) | DataType::FixedSizeList(item, _) => cast(array, &DataType::List(item.clone())),
+        DataType::LargeList(item) | DataType::FixedSizeList(item, _) => {
+            cast(array, &DataType::List(item.clone()))
+        }
         _ => Ok(array.clone()),
     };
     Ok(arrays.iter().map(plain).collect::<Result<_, _>>()?)

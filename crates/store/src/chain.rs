@@ -84,7 +84,16 @@ impl Chain {
     /// `None` means that another writer has gone on. It may have done so from this very record, so
     /// files that the record names must stay. An error of kind `Unknown` may also have landed.
     pub async fn append(&self, after: Option<Link>, bytes: Bytes) -> Result<Option<Link>> {
-        let record = Record::new(after.map_or(1, |link| link.number + 1), bytes);
+        self.add(Record::new(after.map_or(1, |link| link.number + 1), bytes), after).await
+    }
+
+    /// Like [`Chain::append`], for a record that follows none and must be the highest. A chain that
+    /// begins above the numbers of an earlier one cannot be reached by that one's writers.
+    pub async fn begin(&self, number: u64, bytes: Bytes) -> Result<Option<Link>> {
+        self.add(Record::new(number, bytes), None).await
+    }
+
+    async fn add(&self, record: Record, after: Option<Link>) -> Result<Option<Link>> {
         let name = self.name(record.link.number);
         let unknown = |error: Error| {
             if error.is_passing() { Error { kind: ErrorKind::Unknown, ..error } } else { error }
@@ -102,12 +111,12 @@ impl Chain {
         }
         let in_line = match after {
             Some(link) => self.holds(link).await.map_err(unknown)?,
-            None => self.last_number().await.map_err(unknown)? == Some(1),
+            None => self.last_number().await.map_err(unknown)? == Some(record.link.number),
         };
         Ok(in_line.then_some(record.link))
     }
 
-    /// Deletes the records before `number`, which must exist.
+    /// Deletes the records before `number`. Unless that one exists, this ends the chain.
     pub async fn trim(&self, number: u64) -> Result<()> {
         for folder in self.folders().await? {
             let numbers = self.numbers(&folder).await?;
@@ -133,6 +142,15 @@ impl Chain {
             }
         }
         Ok(None)
+    }
+
+    /// Of the records that are left, rising.
+    pub async fn all_numbers(&self) -> Result<Vec<u64>> {
+        let mut all = Vec::new();
+        for folder in self.folders().await? {
+            all.extend(self.numbers(&folder).await?);
+        }
+        Ok(all)
     }
 
     async fn holds(&self, link: Link) -> Result<bool> {

@@ -100,6 +100,13 @@ impl Store {
         .await
     }
 
+    /// On disk the two names then share their bytes.
+    pub async fn copy(&self, from: &str, to: &str) -> Result<()> {
+        let (source, target) = (self.path(from)?, self.path(to)?);
+        let copied = self.request("copy", from, async { found(self.objects.copy(&source, &target).await) });
+        copied.await?.ok_or_else(|| crate::envelope::missing(&self.location(from)))
+    }
+
     /// Succeeds if there is no such object.
     pub async fn delete(&self, name: &str) -> Result<()> {
         let path = self.path(name)?;

@@ -1,0 +1,88 @@
+//! A table's files in memory, and the work on them that takes CPU time and never waits.
+
+use std::collections::BTreeMap;
+
+use arrow::array::RecordBatch;
+use futures::{StreamExt, TryStreamExt, stream};
+use iceberg::spec::ManifestFile;
+use roaring::RoaringBitmap;
+use wakelog_keyed::Keys;
+use wakelog_model::Result;
+
+use super::index::{Deleted, FileNumber, Index, Place};
+use crate::folder::Folder;
+use crate::iceberg::{DataFile, Snapshot, manifest, vector};
+
+const PARALLEL_READS: usize = 8;
+
+#[derive(Default)]
+pub(crate) struct Contents {
+    pub files: BTreeMap<FileNumber, DataFile>,
+    pub(super) manifests: Vec<ManifestFile>,
+    pub(super) deleted: Deleted,
+    pub(super) index: Option<Index>,
+    next_number: FileNumber,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Arrival {
+    Adds,
+    Replaces,
+}
+
+impl Contents {
+    pub async fn read(folder: &Folder, snapshot: &Snapshot) -> Result<Self> {
+        let manifest::Inventory { manifests, files } = manifest::read(folder, snapshot).await?;
+        let reads: Vec<_> = files.iter().map(|file| vector::read(folder, file)).collect();
+        let vectors: Vec<_> = stream::iter(reads).buffered(PARALLEL_READS).try_collect().await?;
+        let mut contents = Self { manifests, ..Self::default() };
+        for (file, deleted) in files.into_iter().zip(vectors) {
+            let number = contents.new_number(deleted);
+            contents.files.insert(number, file);
+        }
+        Ok(contents)
+    }
+
+    pub(super) fn new_number(&mut self, deleted: RoaringBitmap) -> FileNumber {
+        self.next_number += 1;
+        self.deleted.0.insert(self.next_number, deleted);
+        self.next_number
+    }
+
+    /// Of those in [`Contents::files`].
+    pub(super) fn live_rows(&self, number: FileNumber) -> RoaringBitmap {
+        let mut rows = RoaringBitmap::new();
+        rows.insert_range(0..self.files[&number].rows as u32);
+        rows - &self.deleted.0[&number]
+    }
+
+    pub(super) fn remove(&mut self, number: FileNumber) {
+        self.files.remove(&number);
+        self.deleted.0.remove(&number);
+        if let Some(index) = &mut self.index {
+            index.covered.remove(&number);
+        }
+    }
+
+    pub(super) fn clear(&mut self) {
+        (self.files, self.deleted, self.index) = Default::default();
+    }
+
+    /// Tells the index, if there is one, that these are the keys of those rows of a file.
+    pub(super) fn note(
+        &mut self,
+        batch: &RecordBatch,
+        file: FileNumber,
+        rows: impl Iterator<Item = u32>,
+        arrival: Arrival,
+    ) -> Result<()> {
+        let Some(index) = &mut self.index else { return Ok(()) };
+        let (keys, places) = (Keys::of(batch, &index.key)?, rows.map(|row| Place { file, row }));
+        match arrival {
+            Arrival::Adds => index.add(&keys, places, &self.deleted),
+            Arrival::Replaces => index.replace(&keys, places, &mut self.deleted),
+        }
+        index.covered.insert(file);
+        Ok(())
+    }
+}

@@ -1,0 +1,231 @@
+//! An owner's chain of cuts. A cut names each of its tables with a version, and follows every commit.
+//!
+//! It is also the fence, and decides whether a table exists: one is created, renamed or dropped when a
+//! cut says so. And it tells which versions readers could still be given a grace period ago.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+use wakelog_model::destination::Owner;
+use wakelog_model::{Error, Micros, Result, TableId, TableName};
+use wakelog_store::envelope::{self, Versioned};
+use wakelog_store::{Chain, Link, Naming, Next, Store};
+
+/// No schema's folder has a dot in its name.
+pub(crate) const CUTS: &str = "_wakelog.cuts";
+/// Well beyond the one version that a fenced writer can still add to a table.
+const VERSION_GAP: u64 = 10;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Shown {
+    pub name: TableName,
+    pub uuid: String,
+    pub version: u64,
+}
+
+/// What a table has left in a folder by being dropped or renamed.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Remains {
+    pub name: TableName,
+    /// The highest version that can be its own.
+    pub last: u64,
+    pub kept_until: Micros,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Cut {
+    pub tables: BTreeMap<TableId, Shown>,
+    pub remains: Vec<Remains>,
+    /// A new table's versions start above this, and so above any that its folder has had.
+    pub floor: u64,
+}
+
+impl Cut {
+    /// Takes a table out of its folder, whose versions go up to `head`.
+    pub fn vacate(&mut self, table: TableId, head: u64, kept_until: Micros) {
+        if let Some(Shown { name, version, .. }) = self.tables.remove(&table) {
+            let last = head.max(version) + VERSION_GAP;
+            self.floor = self.floor.max(last);
+            self.remains.push(Remains { name, last, kept_until });
+        }
+    }
+
+    /// A new table may share its commit with the departure of the one before it, and then starts lower.
+    pub fn settle(&mut self, table: TableId, shown: Shown) {
+        for remains in self.remains.iter_mut().filter(|remains| remains.name == shown.name) {
+            remains.last = remains.last.min(shown.version - 1);
+        }
+        self.tables.insert(table, shown);
+    }
+}
+
+/// Lists only the tables that differ from an earlier, whole record, so that one busy table among
+/// thousands does not rewrite them all.
+#[derive(Serialize, Deserialize)]
+struct Record {
+    at: Micros,
+    base: Option<u64>,
+    cut: Cut,
+}
+
+impl Versioned for Record {
+    const FORMAT: u32 = 1;
+}
+
+/// A cut as it was read back.
+pub(crate) struct Stored {
+    pub cut: Cut,
+    /// The oldest record that it needs.
+    pub base: u64,
+}
+
+#[derive(Clone)]
+pub(crate) struct Cuts {
+    store: Store,
+    chain: Chain,
+}
+
+impl Cuts {
+    pub fn new(lake: &Store, owner_id: &str) -> Self {
+        let store = lake.child(CUTS).child(owner_id);
+        Self { chain: Chain::new(store.clone(), Naming::Sharded), store }
+    }
+
+    /// For readers. Unlike a writer, one need not have the very last, and so never has to look twice.
+    pub async fn recent(&self) -> Result<Option<Cut>> {
+        match self.chain.last_number().await? {
+            Some(number) => {
+                self.complete(number, self.require(number).await?).await.map(|stored| Some(stored.cut))
+            }
+            None => Ok(None),
+        }
+    }
+
+    /// The cut that was the latest at that time, if it is still there.
+    pub async fn as_of(&self, time: Micros, latest: u64) -> Result<Option<Stored>> {
+        let (mut low, mut high, mut found) = (1, latest, None);
+        while low <= high {
+            let middle = low.midpoint(high);
+            match self.read(middle).await? {
+                Some(record) if record.at > time => high = middle - 1,
+                record => (low, found) = (middle + 1, record.map(|record| (middle, record))),
+            }
+        }
+        let Some((number, record)) = found else { return Ok(None) };
+        match self.complete(number, record).await {
+            // Kept only as a step on the way from a base, and older than what has been cleaned up.
+            Err(error) if error.code == "cut_missing" => Ok(None),
+            outcome => outcome.map(Some),
+        }
+    }
+
+    pub async fn trim(&self, number: u64) -> Result<()> {
+        self.chain.trim(number).await
+    }
+
+    async fn read(&self, number: u64) -> Result<Option<Record>> {
+        self.chain.read(number).await?.map(|record| self.decode(&record)).transpose()
+    }
+
+    async fn require(&self, number: u64) -> Result<Record> {
+        self.read(number).await?.ok_or_else(|| {
+            Error::retry("cut_missing", format_args!("{} is missing", self.chain.location(number)))
+                .with_fix(format_args!("if it stays so, {}", self.remedy()))
+        })
+    }
+
+    fn decode(&self, record: &wakelog_store::Record) -> Result<Record> {
+        envelope::decode(&record.bytes, &self.chain.location(record.link.number))
+            .map_err(|error| if error.code == "file_damaged" { error.with_fix(self.remedy()) } else { error })
+    }
+
+    fn remedy(&self) -> String {
+        format!("delete {}; `wakelog run` makes it again from the tables", self.store)
+    }
+
+    async fn complete(&self, number: u64, Record { base, mut cut, .. }: Record) -> Result<Stored> {
+        if let Some(base) = base {
+            let mut tables = self.require(base).await?.cut.tables;
+            tables.append(&mut cut.tables);
+            cut.tables = tables;
+        }
+        Ok(Stored { cut, base: base.unwrap_or(number) })
+    }
+}
+
+/// The writer's end of the chain.
+pub(crate) struct Publisher {
+    pub cuts: Cuts,
+    task: String,
+    link: Link,
+    published: Cut,
+    /// The last whole record: its number and its tables.
+    base: (u64, BTreeMap<TableId, Shown>),
+    /// Tables listed since then.
+    listed: usize,
+}
+
+impl Publisher {
+    /// Fences earlier writers by repeating the latest cut. `first` gives the cut if there is none.
+    pub async fn take_over<F>(cuts: Cuts, owner: &Owner, now: Micros, first: impl Fn() -> F) -> Result<Self>
+    where
+        F: Future<Output = Result<Cut>>,
+    {
+        loop {
+            let latest = cuts.chain.latest().await?;
+            let cut = match &latest {
+                Some(record) => cuts.complete(record.link.number, cuts.decode(record)?).await?.cut,
+                None => first().await?,
+            };
+            let bytes = envelope::encode(&Record { at: now, base: None, cut: cut.clone() })?;
+            if let Some(link) = cuts.chain.append(latest.map(|record| record.link), bytes).await? {
+                let (task, base) =
+                    (format!("the delivery {}", owner.label), (link.number, cut.tables.clone()));
+                return Ok(Self { cuts, task, link, published: cut, base, listed: 0 });
+            }
+        }
+    }
+
+    pub fn published(&self) -> &Cut {
+        &self.published
+    }
+
+    pub fn number(&self) -> u64 {
+        self.link.number
+    }
+
+    pub async fn check_fence(&self) -> Result<()> {
+        match self.cuts.chain.next(self.link).await? {
+            Next::NotYet => Ok(()),
+            Next::Record(_) => Err(Error::fenced(&self.task)),
+            Next::Lost => {
+                Err(Error::retry("cut_lost", format_args!("{} has been replaced", self.cuts.store)))
+            }
+        }
+    }
+
+    /// Writes nothing if nothing has changed.
+    pub async fn publish(&mut self, cut: &Cut, now: Micros) -> Result<()> {
+        if *cut == self.published {
+            return Ok(());
+        }
+        let (base, whole) = &self.base;
+        let mut listed = cut.clone();
+        listed.tables.retain(|id, shown| whole.get(id) != Some(shown));
+        let is_whole = self.listed + listed.tables.len() >= cut.tables.len()
+            || whole.keys().any(|id| !cut.tables.contains_key(id));
+        let record = match is_whole {
+            true => Record { at: now, base: None, cut: cut.clone() },
+            false => Record { at: now, base: Some(*base), cut: listed },
+        };
+        let link = self.cuts.chain.append(Some(self.link), envelope::encode(&record)?).await?;
+        self.link = link.ok_or_else(|| Error::fenced(&self.task))?;
+        self.published = cut.clone();
+        if is_whole {
+            (self.base, self.listed) = ((self.link.number, record.cut.tables), 0);
+        } else {
+            self.listed += record.cut.tables.len().max(1);
+        }
+        Ok(())
+    }
+}

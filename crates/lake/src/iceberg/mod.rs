@@ -1,0 +1,13 @@
+//! The formats of Iceberg's files. Nothing here decides what to write or when.
+
+pub(crate) mod manifest;
+pub(crate) mod vector;
+
+mod file;
+mod metadata;
+mod schema;
+
+pub use file::{Bound, DataFile};
+pub(crate) use file::{Listing, Vector};
+pub(crate) use metadata::{Metadata, Snapshot};
+pub(crate) use schema::schema_of;

@@ -1,0 +1,53 @@
+//! Deletion vectors in Puffin files. Each has a file to itself: DuckDB misreads shared ones.
+
+use bytes::Bytes;
+use roaring::RoaringBitmap;
+use serde_json::json;
+use wakelog_model::Result;
+use wakelog_store::envelope::damaged;
+
+use super::{DataFile, Vector};
+use crate::folder::Folder;
+
+const PUFFIN_MAGIC: &[u8] = b"PFA1";
+/// The blob's own magic, the count of its 32-bit bitmaps, which is one, and that bitmap's key.
+const BLOB_START: &[u8] = b"\xD1\xD3\x39\x64\x01\0\0\0\0\0\0\0\0\0\0\0";
+const ROW_POSITION_FIELD: i32 = i32::MAX - 2;
+
+pub(crate) fn encode(name: String, data_location: &str, deleted: &RoaringBitmap) -> (Vector, Bytes) {
+    let mut compact = deleted.clone();
+    compact.optimize();
+    let mut body = BLOB_START.to_vec();
+    compact.serialize_into(&mut body).expect("memory takes any write");
+    let blob =
+        [&(body.len() as u32).to_be_bytes()[..], &body, &crc32fast::hash(&body).to_be_bytes()].concat();
+    let footer = json!({"blobs": [{
+        "type": "deletion-vector-v1",
+        "fields": [ROW_POSITION_FIELD],
+        "snapshot-id": -1,
+        "sequence-number": -1,
+        "offset": PUFFIN_MAGIC.len(),
+        "length": blob.len(),
+        "properties": {"referenced-data-file": data_location, "cardinality": deleted.len().to_string()},
+    }]})
+    .to_string();
+    let (length, flags) = ((footer.len() as u32).to_le_bytes(), [0; 4]);
+    let file = [PUFFIN_MAGIC, &blob, PUFFIN_MAGIC, footer.as_bytes(), &length, &flags, PUFFIN_MAGIC].concat();
+    let blob = PUFFIN_MAGIC.len() as u64..(PUFFIN_MAGIC.len() + blob.len()) as u64;
+    (Vector { name, bytes: file.len() as u64, blob, rows: deleted.len(), listing: None }, file.into())
+}
+
+/// The file's deleted rows.
+pub(crate) async fn read(folder: &Folder, file: &DataFile) -> Result<RoaringBitmap> {
+    let Some(vector) = &file.vector else { return Ok(RoaringBitmap::new()) };
+    let bytes = folder.fetch(&vector.name).await?;
+    let decode = || {
+        let blob = bytes.get(vector.blob.start as usize..vector.blob.end as usize)?;
+        let (body, checksum) = blob.get(4..)?.split_last_chunk()?;
+        (crc32fast::hash(body) == u32::from_be_bytes(*checksum)).then_some(())?;
+        RoaringBitmap::deserialize_from(body.strip_prefix(BLOB_START)?).ok()
+    };
+    let deleted = decode().filter(|deleted| deleted.len() == vector.rows);
+    deleted
+        .ok_or_else(|| damaged(&folder.store.location(&vector.name), "it is not the vector that was written"))
+}

@@ -1,0 +1,209 @@
+//! One of the owner's tables, and the steps from one of its versions to the next.
+
+use std::sync::Arc;
+
+use wakelog_model::destination::{Checkpoint, Delivered, Load, Owner};
+use wakelog_model::layout::ColumnChange;
+use wakelog_model::{Error, Result, TableId};
+use wakelog_store::{Link, Store};
+
+use crate::catalog::{Catalog, Head, Marks, Version};
+use crate::change::{Change, Contents};
+use crate::compaction;
+use crate::cut::Shown;
+use crate::folder::{Attempt, Folder};
+use crate::iceberg::Metadata;
+use crate::writer::Shared;
+
+pub(crate) struct Table {
+    pub catalog: Catalog,
+    /// The folder's last version. That is another table's if the rename that brought it here failed.
+    pub head: Link,
+    pub version: Version,
+    /// Read when first needed, and forgotten when a change fails.
+    contents: Option<Contents>,
+}
+
+/// Where a table's next version goes.
+pub(crate) struct Target {
+    pub catalog: Catalog,
+    pub head: Option<Link>,
+    pub attempt: Attempt,
+}
+
+/// A table's part in a commit, before anything is written.
+pub(crate) struct Plan {
+    pub table: TableId,
+    pub target: Target,
+    pub old: Option<(Folder, Version, Option<Contents>)>,
+    /// `None` for upkeep.
+    pub load: Option<Load>,
+}
+
+/// A version whose files are durable.
+pub(crate) struct Staged {
+    target: Target,
+    version: Version,
+    contents: Contents,
+    /// Whether an earlier writer may have tried for the same version.
+    may_have_strays: bool,
+}
+
+impl Table {
+    /// `None` if it is gone, or if something else is in its place.
+    pub async fn open(lake: &Store, owner: &Owner, shown: &Shown) -> Result<Option<Self>> {
+        let catalog = Catalog::new(Folder::of(lake, &shown.name));
+        let Some(Head { link: head, version: Some(mut version) }) = catalog.head().await? else {
+            return Ok(None);
+        };
+        if version.marks.owner.id != owner.id {
+            return Ok(None);
+        }
+        let is_it = |version: &Version| version.metadata.table_uuid == shown.uuid;
+        let mut earlier = if is_it(&version) { Vec::new() } else { catalog.numbers().await? };
+        while !is_it(&version) {
+            let Some(number) = earlier.pop() else { return Ok(None) };
+            version = catalog.read(number).await?.unwrap_or(version);
+        }
+        let table = Self { catalog, head, version, contents: None };
+        if table.catalog.announced().await? != Some(table.version.marks.version) {
+            table.announce().await?;
+        }
+        Ok(Some(table))
+    }
+
+    pub fn delivered(&self) -> Delivered {
+        Delivered { checkpoint: self.version.marks.checkpoint.clone(), rows: self.version.marks.rows }
+    }
+
+    pub fn shown(&self) -> Shown {
+        let Version { metadata, marks } = &self.version;
+        Shown {
+            name: marks.checkpoint.layout.name.clone(),
+            uuid: metadata.table_uuid.clone(),
+            version: marks.version,
+        }
+    }
+
+    pub fn has_moved(&self) -> bool {
+        self.version.metadata.location != self.catalog.folder.store.to_string()
+    }
+
+    pub async fn announce(&self) -> Result<()> {
+        self.catalog.announce(self.version.marks.version, self.head).await
+    }
+
+    pub async fn check_unchanged(&self) -> Result<()> {
+        if self.catalog.is_head(self.head).await? { Ok(()) } else { Err(overtaken(&self.catalog)) }
+    }
+
+    /// `new_home` is where it goes if it is being renamed.
+    pub fn plan(&mut self, load: Option<Load>, new_home: Option<Target>) -> Plan {
+        let target = new_home.unwrap_or_else(|| {
+            let attempt = Attempt::new(&self.version.marks.owner, self.head.number + 1);
+            Target { catalog: self.catalog.clone(), head: Some(self.head), attempt }
+        });
+        let old = (self.catalog.folder.clone(), self.version.clone(), self.contents.take());
+        Plan { table: self.version.marks.table, target, old: Some(old), load }
+    }
+}
+
+impl Plan {
+    pub async fn stage(self, shared: Arc<Shared>) -> Result<Staged> {
+        let Self { table, target, mut old, load } = self;
+        let turn = shared.turns.acquire().await.map_err(Error::internal)?;
+        let folder = &target.catalog.folder;
+        let held = old.as_mut().and_then(|(.., contents)| contents.take());
+        let stays = old.as_ref().is_some_and(|(home, ..)| home.path == folder.path);
+        let may_have_strays = held.is_none() || !stays;
+        let contents = match (held, &old) {
+            (None, Some((home, version, _))) => Contents::read(home, version.snapshot()).await?,
+            (held, _) => held.unwrap_or_default(),
+        };
+        let stored = old.as_ref().map(|(_, version, _)| &version.marks.checkpoint);
+        let checkpoint: Checkpoint = load
+            .as_ref()
+            .map(|load| &load.next)
+            .or(stored)
+            .cloned()
+            .ok_or_else(|| Error::internal("no table"))?;
+        let changes = stored.map(|stored| checkpoint.layout.changes_from(&stored.layout)).unwrap_or_default();
+        let widened = changes.iter().filter_map(|change| match change {
+            ColumnChange::Widened { from, to } if from.ty != to.ty => Some(from.ty.promotes_to(&to.ty)),
+            _ => None,
+        });
+        let promotions: Vec<_> = widened.collect();
+
+        let old_files: Vec<_> = contents.files.keys().copied().collect();
+        let mut change =
+            Change::new(shared.clone(), folder.clone(), target.attempt, checkpoint.layout.clone(), contents);
+        let mut metadata = Metadata::new(folder.store.to_string());
+        match old {
+            Some((home, ..)) if !stays => change.take_files_from(&home).await?,
+            Some((_, version, _)) => metadata = version.metadata,
+            None => {}
+        }
+        let has_moved = metadata.location != folder.store.to_string();
+        if has_moved {
+            change.forget_locations();
+        } else if !promotions.is_empty() {
+            // Not every reader takes a bound that is narrower than its column.
+            change.forget_manifests();
+        }
+
+        let is_upkeep = load.is_none();
+        match load {
+            Some(load) => {
+                let match_on = load.match_on();
+                change.apply(load.steps, &match_on).await?;
+            }
+            None => change.rewrite(&compaction::due(change.contents(), &shared.settings)).await?,
+        }
+        let is_retyped = promotions.contains(&false);
+        if is_retyped {
+            change.rewrite(&old_files).await?;
+        }
+        change.close_draft().await?;
+        drop(turn);
+
+        let contents = change.finish(&mut metadata, is_upkeep).await?;
+        if has_moved || is_retyped {
+            // The files of earlier snapshots can no longer be read as this table's.
+            metadata.expire(metadata.snapshots.len() - 1);
+        }
+        let marks = Marks {
+            owner: shared.owner.clone(),
+            table,
+            version: target.attempt.version,
+            rows: contents.files.values().map(|file| file.live_rows()).sum(),
+            compaction_due: !compaction::due(&contents, &shared.settings).is_empty(),
+            checkpoint,
+        };
+        Ok(Staged { target, version: Version { metadata, marks }, contents, may_have_strays })
+    }
+}
+
+impl Staged {
+    pub fn table(&self) -> TableId {
+        self.version.marks.table
+    }
+
+    /// Whatever the error, the version may have landed, so its files stay.
+    pub async fn commit(self) -> Result<Table> {
+        let Self { target: Target { catalog, head, attempt }, mut version, contents, may_have_strays } = self;
+        let head = catalog.commit(head, &mut version).await?.ok_or_else(|| overtaken(&catalog))?;
+        if may_have_strays {
+            let owner = &version.marks.owner;
+            let has_lost = |other: Attempt, _: &str| {
+                other.version == attempt.version && other != attempt && other.is_by(owner)
+            };
+            // The clean-up after the grace period gets what this does not.
+            catalog.folder.delete_files(has_lost).await.ok();
+        }
+        Ok(Table { catalog, head, version, contents: Some(contents) })
+    }
+}
+
+fn overtaken(catalog: &Catalog) -> Error {
+    Error::retry("table_changed", format_args!("another process has changed {}", catalog.folder.store))
+}

@@ -1,0 +1,81 @@
+//! Reading a lake, with each owner's tables as one commit left them.
+
+use arrow::datatypes::SchemaRef;
+use roaring::RoaringBitmap;
+use wakelog_keyed::BatchStream;
+use wakelog_model::layout::Layout;
+use wakelog_model::{Error, Result, TableName};
+use wakelog_store::Store;
+
+use crate::catalog::Catalog;
+use crate::change;
+use crate::cut::{CUTS, Cuts, Shown};
+use crate::folder::Folder;
+use crate::iceberg::{DataFile, manifest, vector};
+
+/// The lake at one moment. It can be read for at least the grace period.
+pub struct View {
+    lake: Store,
+    tables: Vec<Shown>,
+}
+
+pub struct TableView {
+    pub layout: Layout,
+    pub files: Vec<DataFile>,
+    folder: Folder,
+}
+
+impl View {
+    pub async fn open(lake: &Store) -> Result<Self> {
+        let owners = lake.folders(CUTS).await?;
+        if owners.is_empty() {
+            let error = Error::usage(format_args!("there is no lake at {lake}"));
+            let error = error.with_fix("check the path, or deliver to it first with `wakelog run`");
+            return Err(Error { code: "lake_missing".into(), ..error });
+        }
+        let mut tables = Vec::new();
+        for owner in owners {
+            tables.extend(
+                Cuts::new(lake, &owner).recent().await?.into_iter().flat_map(|cut| cut.tables.into_values()),
+            );
+        }
+        Ok(Self { lake: lake.clone(), tables })
+    }
+
+    pub fn names(&self) -> std::collections::BTreeSet<&TableName> {
+        self.tables.iter().map(|shown| &shown.name).collect()
+    }
+
+    /// `None` if the view has no such table. One that has gone since then is a passing error.
+    pub async fn table(&self, name: &TableName) -> Result<Option<TableView>> {
+        let catalog = Catalog::new(Folder::of(&self.lake, name));
+        let mut outcome = Ok(None);
+        // Two owners name one table if it was taken from the first by hand.
+        for shown in self.tables.iter().filter(|shown| shown.name == *name) {
+            let version = catalog.read(shown.version).await?;
+            if let Some(version) = version.filter(|version| version.metadata.table_uuid == shown.uuid) {
+                let files = manifest::read(&catalog.folder, version.snapshot()).await?.files;
+                return Ok(Some(TableView {
+                    layout: version.marks.checkpoint.layout,
+                    files,
+                    folder: catalog.folder,
+                }));
+            }
+            outcome = Err(Error::retry(
+                "table_gone",
+                format_args!("{name} is no longer in {}", catalog.folder.store),
+            ));
+        }
+        outcome
+    }
+}
+
+impl TableView {
+    /// The live rows of one of its files, with the columns of `schema`, found by field ID.
+    pub async fn read(&self, file: &DataFile, schema: &SchemaRef) -> Result<BatchStream> {
+        let mut rows = RoaringBitmap::new();
+        rows.insert_range(0..file.rows as u32);
+        rows -= vector::read(&self.folder, file).await?;
+        change::read(&self.folder, file, schema, &rows).await
+    }
+}
