@@ -1,0 +1,3 @@
+mod conformance;
+mod fixture;
+mod outside;

@@ -1,0 +1,20 @@
+"""Answers each request on stdin with a file of Arrow batches, so that the readers start only once."""
+
+import json
+import runpy
+import sys
+import traceback
+
+import pyarrow as pa
+
+READERS = runpy.run_path(sys.argv[1])["READERS"]
+
+for line in sys.stdin:
+    request = json.loads(line)
+    try:
+        table = READERS[request["reader"]](request["folder"], request["filter"])
+        with pa.ipc.new_stream(request["answer"], table.schema) as answer:
+            answer.write_table(table)
+        print(json.dumps(None), flush=True)
+    except Exception:
+        print(json.dumps(traceback.format_exc()), flush=True)

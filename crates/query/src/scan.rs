@@ -1,0 +1,155 @@
+//! A lake table as DataFusion reads it: its files shared out among threads.
+
+use std::cmp::Reverse;
+use std::fmt;
+use std::sync::Arc;
+
+use arrow::array::{Array, ArrayRef, AsArray, ListArray, RecordBatch, RecordBatchOptions, StringBuilder};
+use arrow::datatypes::{DataType, Field, FieldRef, Schema, SchemaRef};
+use async_trait::async_trait;
+use datafusion::catalog::{Session, TableProvider};
+use datafusion::error::DataFusionError;
+use datafusion::execution::{SendableRecordBatchStream, TaskContext};
+use datafusion::logical_expr::{Expr, TableProviderFilterPushDown, TableType};
+use datafusion::physical_plan::ExecutionPlan;
+use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
+use datafusion::physical_plan::streaming::{PartitionStream, StreamingTableExec};
+use futures::{StreamExt, TryStreamExt, stream};
+use uuid::Uuid;
+use wakelog_lake::{DataFile, TableView};
+use wakelog_model::{Result, Type, arrow_schema};
+
+use crate::literals::uuid_field;
+use crate::{external, pruning};
+
+pub(crate) struct LakeTable {
+    view: Arc<TableView>,
+    schema: SchemaRef,
+}
+
+impl LakeTable {
+    pub fn new(view: TableView) -> Self {
+        let fields: Vec<_> =
+            view.layout.columns.iter().map(|column| field(&column.name, &column.ty)).collect();
+        Self { schema: Arc::new(Schema::new(fields)), view: Arc::new(view) }
+    }
+}
+
+/// UUIDs are text in a query, so that literals, joins with text and string functions work on them.
+fn field(name: &str, ty: &Type) -> FieldRef {
+    Arc::new(match ty {
+        Type::Uuid => uuid_field(name),
+        Type::List(element) => {
+            let element = field(name, element).data_type().clone();
+            Field::new(name, DataType::new_list(element, true), true)
+        }
+        _ => Field::new(name, ty.arrow(), true),
+    })
+}
+
+fn present(array: &ArrayRef, ty: &DataType) -> Result<ArrayRef> {
+    if let DataType::List(element) = ty {
+        let list = array.as_list::<i32>();
+        let values = present(list.values(), element.data_type())?;
+        return Ok(Arc::new(ListArray::try_new(
+            element.clone(),
+            list.offsets().clone(),
+            values,
+            list.nulls().cloned(),
+        )?));
+    }
+    let Some(uuids) = array.as_fixed_size_binary_opt() else { return Ok(array.clone()) };
+    let mut texts = StringBuilder::with_capacity(uuids.len(), uuids.len() * uuid::fmt::Hyphenated::LENGTH);
+    let mut buffer = Uuid::encode_buffer();
+    for uuid in uuids.iter().map(|bytes| Uuid::from_slice(bytes?).ok()) {
+        texts.append_option(uuid.map(|uuid| uuid.hyphenated().encode_lower(&mut buffer)));
+    }
+    Ok(Arc::new(texts.finish()))
+}
+
+#[async_trait]
+impl TableProvider for LakeTable {
+    fn schema(&self) -> SchemaRef {
+        self.schema.clone()
+    }
+
+    fn table_type(&self) -> TableType {
+        TableType::Base
+    }
+
+    fn supports_filters_pushdown(
+        &self,
+        filters: &[&Expr],
+    ) -> Result<Vec<TableProviderFilterPushDown>, DataFusionError> {
+        Ok(vec![TableProviderFilterPushDown::Inexact; filters.len()])
+    }
+
+    async fn scan(
+        &self,
+        state: &dyn Session,
+        projection: Option<&Vec<usize>>,
+        filters: &[Expr],
+        limit: Option<usize>,
+    ) -> Result<Arc<dyn ExecutionPlan>, DataFusionError> {
+        let chosen = projection.cloned().unwrap_or_else(|| (0..self.schema.fields().len()).collect());
+        let shown = Arc::new(self.schema.project(&chosen)?);
+        let stored = arrow_schema(chosen.iter().map(|column| &self.view.layout.columns[*column]));
+
+        let mut files = pruning::files_for(&self.view, &self.schema, filters, state);
+        files.sort_by_key(|file| Reverse(file.bytes));
+        let mut shares = vec![(0, Vec::new()); files.len().min(state.config().target_partitions()).max(1)];
+        for file in files {
+            let (bytes, files) = shares.iter_mut().min_by_key(|(bytes, _)| *bytes).expect("there is a share");
+            *bytes += file.bytes;
+            files.push(file.clone());
+        }
+        let shares = shares.into_iter().map(|(_, files)| {
+            Arc::new(Share { view: self.view.clone(), files, stored: stored.clone(), shown: shown.clone() })
+                as _
+        });
+        Ok(Arc::new(StreamingTableExec::try_new(shown.clone(), shares.collect(), None, None, false, limit)?))
+    }
+}
+
+/// The files that one thread reads.
+struct Share {
+    view: Arc<TableView>,
+    files: Vec<DataFile>,
+    stored: SchemaRef,
+    shown: SchemaRef,
+}
+
+impl PartitionStream for Share {
+    fn schema(&self) -> &SchemaRef {
+        &self.shown
+    }
+
+    fn execute(&self, _: Arc<TaskContext>) -> SendableRecordBatchStream {
+        let (view, stored, shown) = (self.view.clone(), self.stored.clone(), self.shown.clone());
+        let files = stream::iter(self.files.clone()).then(move |file| {
+            let (view, stored) = (view.clone(), stored.clone());
+            async move { view.read(&file, &stored).await }
+        });
+        let batches = files.try_flatten().map(move |batch| {
+            let batch = batch?;
+            let columns = batch.columns().iter().zip(shown.fields());
+            let columns =
+                columns.map(|(array, field)| present(array, field.data_type())).collect::<Result<_>>()?;
+            let options = RecordBatchOptions::new().with_row_count(Some(batch.num_rows()));
+            Ok(RecordBatch::try_new_with_options(shown.clone(), columns, &options)?)
+        });
+        Box::pin(RecordBatchStreamAdapter::new(self.shown.clone(), batches.map_err(external)))
+    }
+}
+
+impl fmt::Debug for LakeTable {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}", self.view.layout.name)
+    }
+}
+
+impl fmt::Debug for Share {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} files of {}", self.files.len(), self.view.layout.name)
+    }
+}
