@@ -2,3 +2,17 @@
 
 pub mod connect;
 pub mod destination;
+pub mod source;
+
+use std::sync::Arc;
+
+use wakelog_model::connector::Connector;
+
+pub fn connector() -> Connector {
+    Connector {
+        name: "postgres",
+        schemes: &["postgres", "postgresql"],
+        source: Some(Arc::new(source::factory)),
+        destination: Some(Arc::new(destination::factory)),
+    }
+}

@@ -25,6 +25,7 @@ pub struct Wire {
     skipping: usize,
     parameters: HashMap<String, String>,
     idle: bool,
+    process: Option<u32>,
 }
 
 /// A row of a result, as text.
@@ -61,6 +62,12 @@ impl Frames {
         self.0.len()
     }
 
+    /// Lets go of the first messages.
+    pub fn skip(&mut self, messages: usize) {
+        let bytes = self.iter().take(messages).map(|message| HEADER + message.len()).sum();
+        self.0.advance(bytes);
+    }
+
     pub fn iter(&self) -> impl Iterator<Item = &[u8]> {
         let mut rest = &self.0[..];
         std::iter::from_fn(move || {
@@ -84,7 +91,14 @@ pub(super) fn unexpected() -> Error {
 
 impl Wire {
     pub(super) fn new(stream: Box<dyn Stream>) -> Self {
-        Self { stream, buffer: BytesMut::new(), skipping: 0, parameters: HashMap::new(), idle: false }
+        Self {
+            stream,
+            buffer: BytesMut::new(),
+            skipping: 0,
+            parameters: HashMap::new(),
+            idle: false,
+            process: None,
+        }
     }
 
     pub(super) fn into_stream(self) -> Box<dyn Stream> {
@@ -94,6 +108,11 @@ impl Wire {
     /// A setting that the server reports by itself, such as `server_encoding`.
     pub fn parameter(&self, name: &str) -> Option<&str> {
         self.parameters.get(name).map(String::as_str)
+    }
+
+    /// The server process that the login named. A pooler makes one up.
+    pub fn process(&self) -> Option<u32> {
+        self.process
     }
 
     /// Whether the session is between statements and outside a transaction.
@@ -236,6 +255,7 @@ impl Wire {
             b'S' => {
                 self.parameters.extend(strings.next().map(Into::into).zip(strings.next().map(Into::into)))
             }
+            b'K' => self.process = body.first_chunk().map(|id| u32::from_be_bytes(*id)),
             b'Z' => self.idle = body[..] == *b"I",
             _ => {}
         }

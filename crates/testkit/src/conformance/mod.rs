@@ -1,3 +1,4 @@
 //! What every connector must do, as cases that its own tests run.
 
 pub mod destination;
+pub mod source;

@@ -1,0 +1,355 @@
+//! Brings pgoutput's messages from the slot, and tells the slot what is durable.
+//!
+//! A walsender makes one system call for each change. The SQL interface does not, and is more than
+//! twice as fast, but each call decodes again from the slot's restart point and answers only at its
+//! end. So a long backlog is peeked at in large slices, and the protocol takes over from there.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::{Buf, BufMut, Bytes};
+use tokio::sync::watch;
+use tokio::task::JoinHandle;
+use tokio::time::{Instant, MissedTickBehavior, interval, sleep, timeout};
+use tokio_util::sync::{CancellationToken, DropGuard};
+use wakelog_model::{Error, Result};
+
+use super::queue::{self, Receiver, Sender, Share};
+use crate::connect::{Copied, Frames, Purpose, Wire, identifier, literal};
+use crate::source::link::{self, LONG_PATIENCE, Link, PATIENCE, within};
+use crate::source::position::Lsn;
+use crate::source::reader::COPY_HEADER;
+use crate::source::slot::Slot;
+use crate::source::values::EPOCH_MICROS;
+
+const QUEUE_BYTES: usize = 8 << 20;
+/// Less WAL than this is not worth a peek.
+const LONG_BACKLOG: u64 = 16 << 20;
+/// The server keeps a slice's changes in a temporary file, which this bounds.
+const SLICE: u64 = 1 << 30;
+/// Waking for each message would double the walsender's cost, so a small read is followed by a pause.
+const GATHER: Duration = Duration::from_millis(10);
+const LARGE_READ: usize = 256 << 10;
+
+#[derive(Clone, Copy)]
+pub enum Envelope {
+    Replication,
+    CopyRow,
+}
+
+pub enum Piece {
+    Messages(Envelope, Frames),
+    Oversized(Envelope, Bytes),
+    Reached(Lsn),
+}
+
+pub enum Item<'a> {
+    Message(&'a [u8]),
+    /// The first bytes of a message.
+    Oversized(&'a [u8]),
+    /// Every commit before this has been sent.
+    Reached(Lsn),
+    Nothing,
+}
+
+impl Envelope {
+    #[inline]
+    fn open(self, frame: &[u8]) -> Option<Item<'_>> {
+        match (self, frame) {
+            (Self::Replication, [b'w', ..]) => frame.get(25..).map(Item::Message),
+            (Self::Replication, _) => keepalive(frame).map(|(position, _)| Item::Reached(position)),
+            (Self::CopyRow, [0, 1, ..]) => frame.get(6..).map(Item::Message),
+            (Self::CopyRow, [0xff, 0xff]) => Some(Item::Nothing),
+            (Self::CopyRow, _) => self.open(frame.strip_prefix(COPY_HEADER)?),
+        }
+    }
+}
+
+/// How far the walsender has read, and whether it wants an answer.
+fn keepalive(frame: &[u8]) -> Option<(Lsn, bool)> {
+    let mut body = frame.strip_prefix(b"k")?;
+    Some((Lsn(body.try_get_u64().ok()?), *body.last()? == 1))
+}
+
+impl Piece {
+    fn new(envelope: Envelope, copied: Copied) -> Option<Self> {
+        match copied {
+            Copied::Data(frames) => Some(Self::Messages(envelope, frames)),
+            Copied::Oversized(start) => Some(Self::Oversized(envelope, start)),
+            Copied::Done => None,
+        }
+    }
+
+    pub fn bytes(&self) -> usize {
+        if let Self::Messages(_, frames) = self { frames.bytes() } else { 64 }
+    }
+
+    /// `None` stands for one that is malformed.
+    pub fn items(&self) -> impl Iterator<Item = Option<Item<'_>>> {
+        let (frames, single) = match self {
+            Self::Messages(envelope, frames) => (Some(frames.iter().map(|frame| envelope.open(frame))), None),
+            Self::Reached(position) => (None, Some(Some(Item::Reached(*position)))),
+            Self::Oversized(envelope, start) => match envelope.open(start) {
+                Some(Item::Message(start)) => (None, Some(Some(Item::Oversized(start)))),
+                _ => (None, Some(None)),
+            },
+        };
+        frames.into_iter().flatten().chain(single)
+    }
+
+    pub fn skip(&mut self, items: usize) {
+        if let Self::Messages(_, frames) = self {
+            frames.skip(items);
+        }
+    }
+}
+
+#[derive(Clone)]
+pub struct Options {
+    pub link: Arc<Link>,
+    pub publication: String,
+    pub released: watch::Receiver<Lsn>,
+    /// Well within the server's `wal_sender_timeout`.
+    pub status_every: Duration,
+    /// A temporary slot would not outlive an error on its connection.
+    pub may_peek: bool,
+}
+
+pub struct Feed {
+    pieces: Receiver<Piece>,
+    task: JoinHandle<Result<()>>,
+    stop: DropGuard,
+}
+
+impl Feed {
+    /// Sends the transactions that commit at `from` or later, and perhaps some earlier ones.
+    pub async fn start(wire: Wire, options: Options, from: Lsn, is_binary: bool) -> Result<Self> {
+        let (sender, pieces) = queue::queue(QUEUE_BYTES);
+        let mut worker = Worker { wire, options, from, is_binary, is_streaming: false, received: Lsn(0) };
+        let slice = worker.next_slice().await?;
+        if slice.is_none() {
+            worker.start_streaming().await?;
+        }
+        let stop = CancellationToken::new();
+        let stopped = stop.clone();
+        let task = tokio::spawn(async move {
+            match stopped.run_until_cancelled(worker.run(slice, &sender)).await {
+                Some(Err(error)) => {
+                    sender.fail(error.clone());
+                    Err(error)
+                }
+                _ => worker.finish().await,
+            }
+        });
+        Ok(Self { pieces, task, stop: stop.drop_guard() })
+    }
+
+    pub async fn receive(&mut self) -> Result<(Piece, Share)> {
+        self.pieces.receive().await
+    }
+
+    /// Sees the last release through, and lets go of the slot.
+    pub async fn close(self) -> Result<()> {
+        drop(self.stop);
+        self.task.await?
+    }
+}
+
+struct Worker {
+    wire: Wire,
+    options: Options,
+    from: Lsn,
+    is_binary: bool,
+    is_streaming: bool,
+    received: Lsn,
+}
+
+impl Worker {
+    async fn run(&mut self, mut slice: Option<Lsn>, sender: &Sender<Piece>) -> Result<()> {
+        while let Some(end) = slice {
+            let first = match self.peek(end).await {
+                Ok(first) => first,
+                // Such as temp_file_limit, or a full disk.
+                Err(error) if self.wire.is_idle() => {
+                    tracing::debug!("reading the backlog by the replication protocol, because {error}");
+                    break;
+                }
+                Err(error) => return Err(error),
+            };
+            self.pass_slice(first, end, sender).await?;
+            // The next call starts at the slot's position, which moves only as the log catches up.
+            let is_last = self.slot().await?.flushed.bytes_since(end) < LONG_BACKLOG;
+            let (patience, slack) =
+                if is_last { (Duration::from_millis(500), 0) } else { (Duration::from_secs(5), SLICE / 16) };
+            let _ = timeout(
+                patience,
+                self.options.released.wait_for(|released| end.bytes_since(*released) <= slack),
+            )
+            .await;
+            slice = self.next_slice().await?;
+        }
+        if !self.is_streaming {
+            self.start_streaming().await?;
+        }
+        self.stream(sender).await
+    }
+
+    async fn slot(&mut self) -> Result<Slot> {
+        let slot = Slot::find(&mut self.wire, &self.options.link.slot).await?;
+        slot.ok_or_else(|| Error::retry("slot_missing", "the slot was dropped"))
+    }
+
+    /// Where the next slice ends, if peeking pays.
+    async fn next_slice(&mut self) -> Result<Option<Lsn>> {
+        if !self.options.may_peek {
+            return Ok(None);
+        }
+        let mut slot = self.slot().await?;
+        if slot.flushed.bytes_since(self.from) < LONG_BACKLOG {
+            return Ok(None);
+        }
+        if *self.options.released.borrow() > slot.confirmed {
+            self.advance().await?;
+            slot = self.slot().await?;
+        }
+        let pays = self.from.bytes_since(slot.confirmed) <= SLICE / 8
+            && self.from.bytes_since(slot.restart) <= SLICE;
+        Ok(pays.then_some(slot.flushed.min(Lsn(self.from.0 + SLICE))))
+    }
+
+    /// Returns the first rows, by which time the server has decoded the whole slice.
+    async fn peek(&mut self, end: Lsn) -> Result<Copied> {
+        let options: Vec<_> =
+            self.plugin_options().map(|(name, value)| format!("'{name}', {}", literal(&value))).collect();
+        let (slot, options) = (literal(&self.options.link.slot), options.join(", "));
+        let sql = format!(
+            "COPY (SELECT data FROM pg_logical_slot_peek_binary_changes({slot}, '{end}', NULL, {options})) TO STDOUT (FORMAT binary)"
+        );
+        within(LONG_PATIENCE, self.wire.start_copy(&sql)).await?;
+        let first = within(LONG_PATIENCE, self.wire.copied()).await;
+        if first.is_err() {
+            let _ = within(PATIENCE, self.wire.results()).await;
+        }
+        first
+    }
+
+    async fn pass_slice(&mut self, mut copied: Copied, end: Lsn, sender: &Sender<Piece>) -> Result<()> {
+        while let Some(piece) = Piece::new(Envelope::CopyRow, copied) {
+            let bytes = piece.bytes();
+            sender.send(piece, bytes).await;
+            copied = within(PATIENCE, self.wire.copied()).await?;
+        }
+        within(PATIENCE, self.wire.results()).await?;
+        sender.send(Piece::Reached(end), 64).await;
+        self.from = end;
+        Ok(())
+    }
+
+    fn plugin_options(&self) -> impl Iterator<Item = (&'static str, String)> {
+        let publication = identifier(&self.options.publication);
+        [
+            ("proto_version", "1".into()),
+            ("publication_names", publication),
+            ("binary", self.is_binary.to_string()),
+            ("messages", "true".into()),
+        ]
+        .into_iter()
+    }
+
+    /// Releases through SQL, which also moves the restart point up to there.
+    async fn advance(&mut self) -> Result<()> {
+        let (slot, released) = (literal(&self.options.link.slot), *self.options.released.borrow());
+        let sql = format!(
+            "SELECT pg_replication_slot_advance(slot_name, '{released}') FROM pg_replication_slots
+             WHERE slot_name = {slot} AND confirmed_flush_lsn < '{released}'"
+        );
+        within(LONG_PATIENCE, self.wire.query(&sql)).await.map(drop)
+    }
+
+    async fn start_streaming(&mut self) -> Result<()> {
+        // Replication commands know no backslash escapes.
+        let option = |(name, value): (&str, String)| format!("\"{name}\" '{}'", value.replace('\'', "''"));
+        let options = self.plugin_options().map(option).collect::<Vec<_>>().join(", ");
+        let command = format!(
+            "START_REPLICATION SLOT {} LOGICAL {} ({options})",
+            identifier(&self.options.link.slot),
+            self.from
+        );
+        within(PATIENCE, self.wire.start_copy(&command)).await?;
+        self.is_streaming = true;
+        Ok(())
+    }
+
+    async fn stream(&mut self, sender: &Sender<Piece>) -> Result<()> {
+        let mut ticks = interval(self.options.status_every);
+        ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        let (mut heard, mut passing_on) = (Instant::now(), None);
+        loop {
+            tokio::select! {
+                copied = self.wire.copied(), if passing_on.is_none() => {
+                    let ended = || Error::retry("connection_lost", "PostgreSQL ended the stream, as it does when it shuts down");
+                    let piece = Piece::new(Envelope::Replication, copied?).ok_or_else(ended)?;
+                    self.answer(&piece).await?;
+                    passing_on = Some(Box::pin(async {
+                        let bytes = piece.bytes();
+                        sender.send(piece, bytes).await;
+                        if bytes < LARGE_READ {
+                            sleep(GATHER).await;
+                        }
+                    }));
+                }
+                () = async { if let Some(sending) = &mut passing_on { sending.await } }, if passing_on.is_some() => {
+                    (heard, passing_on) = (Instant::now(), None);
+                }
+                Ok(()) = self.options.released.changed() => self.confirm(false).await?,
+                _ = ticks.tick() => {
+                    let silence = if passing_on.is_none() { heard.elapsed() } else { Duration::ZERO };
+                    if silence > LONG_PATIENCE {
+                        return Err(link::silent(LONG_PATIENCE));
+                    }
+                    self.confirm(silence > Duration::from_secs(10)).await?;
+                }
+            }
+        }
+    }
+
+    /// A server that is shutting down waits until all that it sent is flushed, or, if we name no
+    /// flush position, received. The log may not release an idle position for a long time.
+    async fn answer(&mut self, piece: &Piece) -> Result<()> {
+        let Piece::Messages(_, frames) = piece else { return Ok(()) };
+        let mut is_asked = false;
+        for (position, asks) in frames.iter().filter_map(keepalive) {
+            (self.received, is_asked) = (position, is_asked || asks);
+        }
+        if is_asked { self.send_status(Lsn(0), false).await } else { Ok(()) }
+    }
+
+    async fn confirm(&mut self, wants_answer: bool) -> Result<()> {
+        let released = *self.options.released.borrow();
+        self.send_status(released, wants_answer).await
+    }
+
+    async fn send_status(&mut self, flushed: Lsn, wants_answer: bool) -> Result<()> {
+        let now = chrono::Utc::now().timestamp_micros() - EPOCH_MICROS;
+        let mut status = vec![b'r'];
+        [self.received.0, flushed.0, flushed.0, now as u64]
+            .into_iter()
+            .for_each(|field| status.put_u64(field));
+        status.push(wants_answer.into());
+        within(PATIENCE, self.wire.send_copy_data(&status)).await
+    }
+
+    async fn finish(mut self) -> Result<()> {
+        if self.is_streaming {
+            self.confirm(false).await?;
+        } else {
+            if !self.wire.is_idle() {
+                self.wire = link::connect(&self.options.link.config, Purpose::Queries).await?;
+                Slot::seize(&mut self.wire, &self.options.link.slot).await?;
+            }
+            self.advance().await?;
+        }
+        link::close(self.wire).await;
+        Ok(())
+    }
+}
