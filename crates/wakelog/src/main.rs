@@ -1,1 +1,37 @@
-fn main() {}
+//! The command line: it parses, prints, and lists the connectors. The work is `wakelog_operations`'.
+
+mod arguments;
+mod commands;
+mod progress;
+mod signals;
+mod terminal;
+mod units;
+
+use std::process::ExitCode;
+
+use wakelog_engine::Surroundings;
+use wakelog_model::ErrorKind;
+use wakelog_model::connector::Connector;
+
+use crate::commands::Verdict;
+
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+fn connectors() -> Vec<Connector> {
+    vec![wakelog_postgres::connector(), wakelog_lake::connector()]
+}
+
+#[tokio::main]
+async fn main() -> ExitCode {
+    let arguments = arguments::parse();
+    terminal::start_logging();
+    #[allow(deprecated, reason = "ring is the provider that the workspace builds")]
+    rustls::crypto::ring::default_provider().install_default().ok();
+    let verdict =
+        commands::execute(arguments, Surroundings::new(connectors())).await.unwrap_or_else(|error| {
+            terminal::error(&error);
+            if error.kind == ErrorKind::Usage { Verdict::Mistake } else { Verdict::NeedsAttention }
+        });
+    ExitCode::from(verdict as u8)
+}

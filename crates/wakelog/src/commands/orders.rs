@@ -1,0 +1,40 @@
+//! What is said once an order is in the store.
+
+use wakelog_config::Role;
+use wakelog_model::Result;
+use wakelog_operations::Subject;
+
+use super::{Verdict, done};
+use crate::terminal::line;
+
+pub fn paused(subject: Subject) -> Result<Verdict> {
+    let cost = match (subject.role, &subject.table) {
+        (Role::Source, None) => "The database keeps its changes (WAL) meanwhile, which takes up its disk.",
+        _ => "Changes wait in the log.",
+    };
+    done(format!("Paused {}. {cost}", named(&subject)))
+}
+
+pub fn given(what: &str, subject: Subject) -> Result<Verdict> {
+    done(format!("{what} {}. {}", named(&subject), when(&subject)))
+}
+
+pub fn approved((subject, changes): (Subject, Vec<String>)) -> Result<Verdict> {
+    let changes: String = changes.iter().map(|change| format!("\n  - {}", line(change))).collect();
+    done(format!("Approved for {}:{changes}\n{}", named(&subject), when(&subject)))
+}
+
+fn named(subject: &Subject) -> String {
+    match &subject.table {
+        Some(table) => format!("{} in {}", line(&table.name.to_string()), subject.name),
+        None => subject.name.clone(),
+    }
+}
+
+fn when(subject: &Subject) -> &'static str {
+    match (subject.is_paused, subject.is_running) {
+        (true, _) => "A pause still holds it back: see `wakelog status`.",
+        (_, true) => "This takes effect within seconds.",
+        (_, false) => "This takes effect at the next `wakelog run`.",
+    }
+}
