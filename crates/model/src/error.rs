@@ -90,6 +90,11 @@ impl Error {
         self
     }
 
+    /// Whether it is the disk that failed, and so no one table's fault.
+    pub fn is_storage(&self) -> bool {
+        matches!(&*self.code, "disk_full" | "storage_failed")
+    }
+
     /// Whether waiting and trying again can help.
     pub fn is_passing(&self) -> bool {
         matches!(self.kind, ErrorKind::Retry | ErrorKind::Unknown)

@@ -5,6 +5,8 @@
 
 #[cfg(feature = "conformance")]
 pub mod conformance;
+#[cfg(feature = "conformance")]
+mod disk;
 mod janitor;
 mod lake;
 pub mod postgres;
@@ -15,12 +17,21 @@ pub mod tools;
 mod wait;
 mod wakelog;
 
+#[cfg(feature = "conformance")]
+pub use disk::Disk;
 pub use lake::{Lake, Reader};
 pub use postgres::{Database, Postgres};
 pub use process::{Outcome, Process};
 pub use proxy::Proxy;
 pub use wait::{PATIENCE, wait_until};
 pub use wakelog::Wakelog;
+
+/// The seeds for a random test: `quick`, unless `WAKELOG_TEST_SEEDS` has others, such as `0..1000`.
+pub fn seeds(quick: std::ops::Range<u64>) -> std::ops::Range<u64> {
+    let Ok(text) = std::env::var("WAKELOG_TEST_SEEDS") else { return quick };
+    let (first, end) = text.split_once("..").expect("WAKELOG_TEST_SEEDS is a range, such as 0..1000");
+    first.parse().or_panic()..end.parse().or_panic()
+}
 
 trait OrPanic<T> {
     /// Like `unwrap`, but shows the chain of causes as plain text.

@@ -148,7 +148,7 @@ impl Captured {
 
     fn fail(&mut self, error: Error, setting: &Setting<'_>) -> Result<()> {
         self.failures += 1;
-        if matches!(error.kind, ErrorKind::Fenced | ErrorKind::Gap) {
+        if error.is_storage() || matches!(error.kind, ErrorKind::Fenced | ErrorKind::Gap) {
             return Err(error);
         }
         if !error.is_passing() || self.failures >= Pacing::ATTEMPTS {

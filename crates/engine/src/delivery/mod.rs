@@ -138,7 +138,7 @@ impl Delivery<'_> {
             } else {
                 error
             };
-            if let Some(table) = error.table
+            if let Some(table) = error.table.filter(|_| !error.is_storage())
                 && self.isolate(table, &error).await
             {
                 continue;

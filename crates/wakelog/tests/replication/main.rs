@@ -1,0 +1,16 @@
+//! What arrives, through the binary and on real servers.
+
+mod backfills;
+mod destinations;
+mod gaps;
+mod keys;
+mod kills;
+mod modes;
+mod partitions;
+mod quarantine;
+mod random;
+mod retention;
+mod rules;
+mod schema_changes;
+mod site;
+mod toast;

@@ -1,0 +1,77 @@
+//! `exclude`, `hash`, `types`, and values that do not fit.
+
+use crate::site::{APPLYING_LAKE, LAKE, Site, postgres};
+
+#[tokio::test]
+async fn excluded_and_hashed_values_are_nowhere_even_after_a_rename() {
+    let site = Site::new("create table users (id int primary key, email text, password text, n int); insert into users values (1, 'QZJXann', 'QZJXone', 0)").await;
+    site.configure("tables: [{name: users, exclude: [password], hash: [email]}]", &[APPLYING_LAKE]);
+    let mut said = site.once().await.exits(0).stderr;
+    for step in [
+        "insert into users values (2, 'QZJXann', 'QZJXtwo', 0)",
+        "alter table users rename password to pw; alter table users rename email to mail; insert into users values (3, 'QZJXbob', 'QZJXthree', 0)",
+        "alter table users rename pw to passing; update users set n = 1; alter table users rename passing to secret; update users set n = 2",
+    ] {
+        site.db.execute(step).await;
+        said += &site.once().await.exits(0).stderr;
+    }
+    assert_eq!(
+        site.ask("select count(*), count(distinct mail), min(length(mail)), sum(n) from users").await,
+        ["3,2,64,6"]
+    );
+    assert!(site.try_ask("lake", "select secret from users").await.is_err());
+    // Snappy leaves the first occurrence of any text as it is.
+    assert!(!said.contains("QZJX"));
+    for file in site.files("") {
+        assert!(
+            !std::fs::read(&file).unwrap().windows(4).any(|bytes| bytes == b"QZJX"),
+            "{} has a secret",
+            file.display()
+        );
+    }
+}
+
+#[tokio::test]
+async fn a_misspelt_exclusion_blocks_the_table() {
+    let site = Site::new(
+        "create table users (id int primary key, password text); insert into users values (1, 'x')",
+    )
+    .await;
+    site.configure("tables: [{name: users, exclude: [pasword]}]", &[LAKE]);
+    assert!(!site.once().await.says("`password`").status.success());
+    assert!(site.try_ask("lake", "select * from users").await.is_err());
+}
+
+#[tokio::test]
+async fn values_that_do_not_fit_keep_their_originals() {
+    let site = Site::new(
+        "create table odd (id int primary key, amount numeric, price numeric(6,2), day date);
+         insert into odd values (1, 1.5, 1, '2020-01-01'), (2, 1.23456, 'NaN', 'infinity')",
+    )
+    .await;
+    let copy = site.database("copy").await;
+    site.configure(
+        r#"tables: [{name: odd, types: {amount: "decimal(10,2)"}}]"#,
+        &[LAKE, &postgres("copy", &copy, "")],
+    );
+    site.once().await.exits(0);
+    site.sync("insert into odd values (3, 1e30, 2, '-infinity'), (4, 2, 2, null)").await;
+    site.assert_lake_equals(&["odd"]).await;
+    assert_eq!(site.ask("select sum(amount), max(day) from odd").await, ["3.50,9999-12-31"]);
+    assert_eq!(site.table("shop", "odd").await["rows_with_originals"], 2);
+    let sql = "select id, price, day from odd order by id";
+    assert_eq!(copy.lines(sql).await, site.db.lines(sql).await);
+}
+
+#[tokio::test]
+async fn a_key_that_does_not_fit_blocks_its_table_until_it_is_text() {
+    let site = Site::new("create table days (day date primary key); create table fine (id int primary key); insert into days values ('2020-01-01')").await;
+    site.configure("", &[APPLYING_LAKE]);
+    site.once().await.exits(0);
+    site.db.execute("insert into days values ('infinity'); insert into fine values (1)").await;
+    site.once().await.exits(1).says("key_unfit");
+    assert_eq!(site.ask("select id from fine").await, ["1"]);
+    site.configure("tables: ['*', {name: days, types: {day: text}}]", &[APPLYING_LAKE]);
+    site.once().await.exits(0);
+    assert_eq!(site.ask("select day from days order by 1").await, ["2020-01-01", "infinity"]);
+}
