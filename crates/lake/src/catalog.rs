@@ -1,17 +1,21 @@
 //! Which metadata is a table's current one. Only this module knows that versions are numbered files
 //! with a hint beside them, so it is the part that another catalog would replace.
 
+use std::time::Duration;
+
 use serde::{Deserialize, Serialize};
 use wakelog_model::destination::{Checkpoint, Owner};
 use wakelog_model::{Error, Result, TableId};
 use wakelog_store::envelope::damaged;
 use wakelog_store::secret::random_id;
-use wakelog_store::{Chain, Link, Naming, Next, Record};
+use wakelog_store::{Chain, Link, Naming, Next, Record, Store};
 
 use crate::folder::{Attempt, DATA, Folder, METADATA};
 use crate::iceberg::{Metadata, Snapshot};
 
-const HINT: &str = "metadata/version-hint.text";
+const HINT: &str = "version-hint.text";
+/// A write of the hint that has taken longer was killed.
+const HINT_DEADLINE: Duration = Duration::from_secs(600);
 const PREFIX: &str = "v";
 const SUFFIX: &str = ".metadata.json";
 const MARKS_PROPERTY: &str = "wakelog";
@@ -55,13 +59,16 @@ pub(crate) struct Head {
 #[derive(Clone)]
 pub(crate) struct Catalog {
     pub folder: Folder,
+    /// Its `metadata` folder.
+    store: Store,
     chain: Chain,
 }
 
 impl Catalog {
     pub fn new(folder: Folder) -> Self {
         let naming = Naming::Flat { prefix: PREFIX, suffix: SUFFIX };
-        Self { chain: Chain::new(folder.store.child(METADATA), naming), folder }
+        let store = folder.store.child(METADATA);
+        Self { chain: Chain::new(store.clone(), naming), store, folder }
     }
 
     pub async fn head(&self) -> Result<Option<Head>> {
@@ -97,7 +104,7 @@ impl Catalog {
     }
 
     pub async fn announced(&self) -> Result<Option<u64>> {
-        let hint = self.folder.store.get(HINT).await?;
+        let hint = self.store.get(HINT).await?;
         Ok(hint.and_then(|hint| str::from_utf8(&hint).ok()?.parse().ok()))
     }
 
@@ -105,12 +112,12 @@ impl Catalog {
     /// finds itself overtaken puts right what it may have spoiled.
     pub async fn announce(&self, mut number: u64, mut head: Link) -> Result<()> {
         loop {
-            self.folder.store.put(HINT, number.to_string()).await?;
+            self.store.put(HINT, number.to_string()).await?;
             if self.is_head(head).await? {
                 return Ok(());
             }
             let Some(latest) = self.chain.latest().await? else {
-                return self.folder.store.delete(HINT).await;
+                return self.store.delete(HINT).await;
             };
             (number, head) = (latest.link.number, latest.link);
         }
@@ -119,11 +126,11 @@ impl Catalog {
     /// Deletes the versions before this one.
     pub async fn trim(&self, number: u64) -> Result<()> {
         self.chain.trim(number).await?;
-        let is_dead = |file: &str, age: std::time::Duration| match number_of(file) {
+        let is_dead = |file: &str, age: Duration| match number_of(file) {
             Some(partial) => partial < number,
-            None => HINT.ends_with(file) && age.as_secs() > 600,
+            None => file == HINT && age > HINT_DEADLINE,
         };
-        self.folder.store.delete_partial(METADATA, is_dead).await
+        self.store.delete_partial("", is_dead).await
     }
 
     /// Ends the table whose versions go up to `last`, if they are this owner's. A table that has come
@@ -137,7 +144,7 @@ impl Catalog {
         if numbers.last() != Some(newest) {
             return self.trim(newest + 1).await;
         }
-        self.folder.store.delete(HINT).await?;
+        self.store.delete(HINT).await?;
         self.trim(newest + 1).await?;
         match self.chain.latest().await? {
             Some(heir) if heir.link.number > last => self.announce(heir.link.number, heir.link).await,
@@ -154,7 +161,7 @@ impl Catalog {
         }
         for subfolder in store.folders("").await? {
             let is_known =
-                |file: &str| Attempt::of(file).is_some() || number_of(file).is_some() || HINT.ends_with(file);
+                |file: &str| Attempt::of(file).is_some() || number_of(file).is_some() || file == HINT;
             if ![DATA, METADATA].contains(&&*subfolder)
                 || !store.folders(&subfolder).await?.is_empty()
                 || store

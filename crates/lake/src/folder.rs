@@ -107,6 +107,11 @@ impl Folder {
         self.store.get(name).await?.ok_or_else(|| missing(&self.store.location(name)))
     }
 
+    pub async fn has_files(&self, wanted: impl Fn(Attempt) -> bool) -> Result<bool> {
+        let entries = [self.store.list(DATA).await?, self.store.list(METADATA).await?];
+        Ok(entries.iter().flatten().filter_map(|entry| Attempt::of(&entry.name)).any(wanted))
+    }
+
     /// Deletes those of wakelog's files, whole or cut short, that `unwanted` picks by attempt and name.
     pub async fn delete_files(&self, unwanted: impl Fn(Attempt, &str) -> bool + Sync) -> Result<()> {
         for subfolder in [DATA, METADATA] {

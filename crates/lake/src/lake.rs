@@ -13,7 +13,7 @@ use wakelog_store::secret::random_id;
 use crate::Settings;
 use crate::catalog::{Catalog, Version};
 use crate::cut::{CUTS, Cut, Cuts, Publisher, Shown};
-use crate::folder::Folder;
+use crate::folder::{Attempt, Folder};
 use crate::writer::LakeWriter;
 
 pub fn connector() -> Connector {
@@ -78,13 +78,13 @@ impl Lake {
         Self { settings, ..self }
     }
 
-    /// Every folder, with its latest version if that is readable and wakelog's.
-    async fn survey(&self) -> Result<Vec<(Catalog, Option<Version>)>> {
+    /// Every folder, with its latest version if that is wakelog's.
+    async fn survey(&self) -> Result<Vec<(Catalog, Result<Option<Version>>)>> {
         let mut found = Vec::new();
         for catalog in Folder::all(&self.store).await?.into_iter().map(Catalog::new) {
             match catalog.head().await {
                 Err(error) if error.is_passing() => return Err(error),
-                head => found.push((catalog, head.ok().flatten().and_then(|head| head.version))),
+                head => found.push((catalog, head.map(|head| head?.version))),
             }
         }
         Ok(found)
@@ -93,9 +93,9 @@ impl Lake {
     /// For an owner that has no cut. Its tables are there only if its cuts have been lost.
     async fn first_cut(&self, owner: &Owner) -> Result<Cut> {
         let mut cut = Cut::default();
-        for (catalog, version) in self.survey().await? {
-            if let Some(Version { metadata, marks }) =
-                version.filter(|version| version.marks.owner.id == owner.id)
+        for (catalog, latest) in self.survey().await? {
+            if let Ok(Some(Version { metadata, marks })) = latest
+                && marks.owner.id == owner.id
                 && crate::folder_of(&marks.checkpoint.layout.name) == catalog.folder.path
                 && catalog.announced().await?.is_some()
             {
@@ -110,31 +110,36 @@ impl Lake {
         Ok(cut)
     }
 
-    async fn purge(&self, owners: Option<&[Owner]>, dropped: &mut Vec<String>) -> Result<()> {
+    async fn purge(&self, owners: Option<&[Owner]>, removal: &mut Removal) -> Result<()> {
         let is_chosen = |id: &str| owners.is_none_or(|owners| owners.iter().any(|owner| owner.id == id));
+        let is_theirs =
+            |made: Attempt| owners.is_none_or(|owners| owners.iter().any(|owner| made.is_by(owner)));
         // First, because this fences a writer that still runs.
         for owner in self.store.folders(CUTS).await?.iter().filter(|owner| is_chosen(owner)) {
             self.store.delete_folder(&format!("{CUTS}/{owner}")).await?;
         }
         self.store.delete_if_empty(CUTS).await;
-        for (catalog, version) in self.survey().await? {
+        for (catalog, latest) in self.survey().await? {
             let folder = &catalog.folder;
-            let marks = version.map(|version| version.marks).filter(|marks| is_chosen(&marks.owner.id));
-            if let Some(marks) = &marks {
-                catalog.end(marks.version, |owner| is_chosen(&owner.id)).await?;
-                dropped.push(format!("table {} in {}", marks.checkpoint.layout.name, folder.store));
-            } else if !catalog.numbers().await?.is_empty() || catalog.has_foreign_files().await? {
-                continue;
+            match latest {
+                Ok(Some(Version { marks, .. })) if is_chosen(&marks.owner.id) => {
+                    catalog.end(marks.version, |owner| is_chosen(&owner.id)).await?;
+                    removal
+                        .dropped
+                        .push(format!("table {} in {}", marks.checkpoint.layout.name, folder.store));
+                }
+                _ if !folder.has_files(is_theirs).await.unwrap_or(false) => continue,
+                Err(error) => {
+                    removal.left.push(format!("delete {}, unless it is in use", folder.store));
+                    removal.cause = Some(error);
+                    continue;
+                }
+                // Another program's table may have been given these files.
+                Ok(None) if !catalog.numbers().await?.is_empty() => continue,
+                Ok(_) => {}
             }
-            let had_files = !folder.store.folders("").await?.is_empty();
-            folder
-                .delete_files(|made, _| {
-                    owners.is_none_or(|owners| owners.iter().any(|owner| made.is_by(owner)))
-                })
-                .await?;
-            if had_files {
-                folder.delete_if_empty().await;
-            }
+            folder.delete_files(|made, _| is_theirs(made)).await?;
+            folder.delete_if_empty().await;
         }
         Ok(())
     }
@@ -180,7 +185,7 @@ impl Destination for Lake {
     /// Without `purge` there is nothing to drop: the cuts stay, because queries read them.
     async fn remove(&self, owners: Option<&[Owner]>, purge: bool) -> Removal {
         let mut removal = Removal::default();
-        if purge && let Err(error) = self.purge(owners, &mut removal.dropped).await {
+        if purge && let Err(error) = self.purge(owners, &mut removal).await {
             removal.left.push(format!("delete the remaining folders of wakelog's tables in {}", self.store));
             removal.cause = Some(error);
         }

@@ -96,6 +96,7 @@ impl LakeWriter {
         let now = self.now();
         self.publisher.publish(&self.cut, now).await?;
         for remains in self.cut.remains.iter().filter(|remains| remains.kept_until <= now) {
+            self.publisher.check_fence().await?;
             let folder = Folder::of(&self.shared.lake, &remains.name);
             let is_left = |attempt: Attempt, _: &str| {
                 attempt.version <= remains.last && attempt.is_by(&self.shared.owner)

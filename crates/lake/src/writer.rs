@@ -51,8 +51,9 @@ where
     F: Future<Output = Result<T>> + Send + 'a,
     T: Send + 'a,
 {
+    let blame = |id, error: Error| if error.code == "disk_full" { error } else { error.in_table(id) };
     let work: Vec<_> =
-        work.into_iter().map(|(id, work)| work.map_err(move |error| error.in_table(id))).collect();
+        work.into_iter().map(|(id, work)| work.map_err(move |error| blame(id, error))).collect();
     stream::iter(work).buffer_unordered(PARALLEL_TABLES).try_collect()
 }
 

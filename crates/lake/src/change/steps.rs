@@ -18,7 +18,7 @@ use crate::iceberg::DataFile;
 
 /// Beyond this many small files in a load, their rows are gathered instead: a long backlog must not
 /// become a file for each of its commits.
-const SMALL_COPIES: usize = 4;
+const SMALL_COPIES: usize = 2;
 const SMALL_COPY_BYTES: usize = 1 << 20;
 
 impl Change {

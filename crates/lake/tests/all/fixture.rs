@@ -14,7 +14,7 @@ use wakelog_model::layout::Layout;
 use wakelog_model::{Clock, TableName};
 use wakelog_store::Store;
 use wakelog_testkit::Reader;
-use wakelog_testkit::conformance::destination::Fixture;
+use wakelog_testkit::conformance::destination::{Fixture, Table};
 
 use crate::outside;
 
@@ -56,6 +56,13 @@ impl TestLake {
 
     pub fn read_by(&self, reader: Option<Reader>) -> Self {
         Self { reader, ..self.clone() }
+    }
+
+    /// By wakelog's reader and both outside ones.
+    pub async fn assert_all_read(&self, table: &Table) {
+        for reader in [None, Some(Reader::PyIceberg), Some(Reader::DuckDb)] {
+            table.assert_read(&self.read_by(reader)).await;
+        }
     }
 
     pub fn store(&self) -> Store {

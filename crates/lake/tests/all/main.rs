@@ -1,3 +1,9 @@
 mod conformance;
+mod encoded;
+mod faults;
 mod fixture;
+mod folders;
+mod layer;
 mod outside;
+mod pruning;
+mod upkeep;

@@ -7,7 +7,10 @@ import traceback
 
 import pyarrow as pa
 
-READERS = runpy.run_path(sys.argv[1])["READERS"]
+SHARED = runpy.run_path(sys.argv[1])
+READERS = SHARED["READERS"]
+# Otherwise UUIDs come as text.
+SHARED["duckdb_session"]().execute("set arrow_lossless_conversion = true")
 
 for line in sys.stdin:
     request = json.loads(line)
