@@ -272,7 +272,13 @@ fn destination_rule(fields: &Fields) -> Parsed<DestinationRule> {
 }
 
 fn report(mistake: Mistake, file: &Path, text: &str) -> Error {
-    let Mistake { at, message, fix, harmless } = mistake;
+    let Mistake { at, message, mut fix, harmless } = mistake;
+    // It looks like a space, and pasting from a web page brings it in.
+    let is_disguised =
+        |line: &str| line.split(['"', '\'', '#']).next().is_some_and(|bare| bare.contains('\u{a0}'));
+    if let Some(index) = text.lines().take(at.line).position(is_disguised) {
+        fix = Some(format!("line {} has a no-break space: type a plain one in its place", index + 1));
+    }
     let mut message = format!("{}:{}:{}: {message}", file.display(), at.line, at.column + 1);
     if let Some(line) = text.lines().nth(at.line.saturating_sub(1)).filter(|line| !line.trim().is_empty()) {
         message += &format!("\n{:>5} | {}", at.line, excerpt(line, harmless));

@@ -17,6 +17,7 @@ mod workspace;
 
 pub use control::Subject;
 pub use init::init;
+pub use overview::{Overview, RemovedTable};
 pub use pair::Pair;
 pub use preflight::Checked;
 pub use remove::{RemovalPlan, RemovalRequest};

@@ -1,22 +1,46 @@
 //! `status` and `history`.
 
+use std::collections::BTreeMap;
+
+use serde::Serialize;
 use wakelog_config::Role;
 use wakelog_engine::history::{Event, EventKind};
-use wakelog_engine::status::{State, Status};
-use wakelog_model::Result;
+use wakelog_engine::status::{Activity, State, Status};
+use wakelog_model::{Result, TableName};
 
 use crate::Workspace;
 use crate::preflight::FAILED;
 use crate::workspace::has_started;
 
+#[derive(Serialize)]
+pub struct Overview {
+    #[serde(flatten)]
+    pub status: Status,
+    /// Tables that `remove` has taken out, whatever the configuration selects.
+    pub removed: Vec<RemovedTable>,
+}
+
+#[derive(Serialize)]
+pub struct RemovedTable {
+    /// Of its source or destination.
+    pub name: String,
+    pub table: TableName,
+}
+
 impl Workspace {
     /// From the store alone.
-    pub async fn status(&self) -> Result<Status> {
+    pub async fn status(&self) -> Result<Overview> {
         self.require_something()?;
         let mut status = self.engine.status().await?;
         for leftover in status.leftovers.iter_mut().filter(|leftover| leftover.place.is_empty()) {
             leftover.place =
                 self.saved.0.get(&leftover.name).map(|entry| entry.address.place.clone()).unwrap_or_default();
+        }
+
+        for destination in &mut status.destinations {
+            if self.engine.config.destinations[&destination.name].from.is_empty() {
+                destination.activity = Activity::Stopped;
+            }
         }
 
         // One that has never passed its preflight has had no task to say why.
@@ -37,7 +61,20 @@ impl Workspace {
                 (*state, *error) = (State::Blocked, failed.errors.first().cloned());
             }
         }
-        Ok(status)
+        Ok(Overview { status, removed: self.removed_tables().await? })
+    }
+
+    async fn removed_tables(&self) -> Result<Vec<RemovedTable>> {
+        let mut removed = Vec::new();
+        for (name, orders) in &self.engine.orders.read().await?.0 {
+            if orders.tables.values().flat_map(BTreeMap::values).any(|table| table.removed) {
+                // This fails only for a name that is left over, or a log whose damage is shown already.
+                let known = self.known_tables(name).await.unwrap_or_default().into_iter();
+                let tables = known.filter(|table| orders.table(&table.source, table.id).removed);
+                removed.extend(tables.map(|table| RemovedTable { name: name.clone(), table: table.name }));
+            }
+        }
+        Ok(removed)
     }
 
     /// The oldest first. With a name, only the events about it.

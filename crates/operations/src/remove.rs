@@ -9,7 +9,7 @@ use wakelog_model::destination::Owner;
 use wakelog_model::{Error, Removal, Result};
 
 use crate::saved::Saved;
-use crate::workspace::{definition, definitions, is_url, typed_endpoint, unknown_name};
+use crate::workspace::{definition, definitions, has_started, is_url, typed_endpoint, unknown_name};
 use crate::{FoundTable, Workspace, argument};
 
 pub struct RemovalRequest {
@@ -46,6 +46,10 @@ enum Scope {
         role: Role,
         endpoint: Endpoint,
     },
+    /// A source that this store has never run, or has purged.
+    Unused {
+        name: String,
+    },
     /// In each role, with the names that this store has there.
     Place {
         endpoint: Endpoint,
@@ -75,6 +79,10 @@ impl Workspace {
     pub async fn remove(&self, plan: &RemovalPlan) -> Result<Removal> {
         let (engine, purge) = (&self.engine, plan.purge);
         match &plan.scope {
+            Scope::Unused { name } if self.has_store() => {
+                engine.retire(name).await.map(|()| Removal::default())
+            }
+            Scope::Unused { .. } => Ok(Removal::default()),
             Scope::Table { name, role, table } => self.remove_table(name, *role, table, purge).await,
             Scope::Delivery { destination, source, endpoint } => {
                 let mut owners = engine.owners(destination).await?;
@@ -198,6 +206,13 @@ impl Workspace {
     async fn name_scope(&self, name: &str, from: Option<&str>) -> Result<Scope> {
         let leftovers = self.engine.status().await?.leftovers;
         let (role, endpoint) = self.last_address(name, &leftovers).await?;
+        // A slot of this name would be another store's.
+        if role == Role::Source
+            && !self.saved.0.contains_key(name)
+            && !has_started(&self.engine, role, name).await
+        {
+            return Ok(Scope::Unused { name: name.to_owned() });
+        }
         let Some(source) = from else { return Ok(Scope::Name { name: name.to_owned(), role, endpoint }) };
         if !leftovers.iter().any(|leftover| leftover.name == name && leftover.from.as_deref() == Some(source))
         {
@@ -269,6 +284,10 @@ impl Workspace {
             ))
         };
         Ok(match scope {
+            Scope::Unused { name } => {
+                let afterwards = "`wakelog remove URL` drops what another store, or a lost one, made there.";
+                (vec![format!("This store has made nothing under the name {name}.")], Some(afterwards.into()))
+            }
             Scope::Table { name, role, table } => {
                 let data = match (role, purge) {
                     (Role::Source, false) => "Its rows stay in the log and in the destinations.",

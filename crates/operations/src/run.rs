@@ -113,9 +113,7 @@ impl Launch<'_> {
         let late = join_all(waiting.iter().map(|one| self.start_late(one, &others_ended, &cancel)));
         let bookkeeping = async {
             record(&self.engine, &self.checked).await;
-            if let Err(error) = self.workspace.note_addresses(&self.options.only).await {
-                tracing::debug!("the addresses were not noted: {error}");
-            }
+            self.note_addresses(&options.only).await;
         };
         let (outcome, late, ()) = tokio::join!(main, late, bookkeeping);
         let mut outcome = outcome?;
@@ -127,7 +125,7 @@ impl Launch<'_> {
         Ok(Ended { outcome, status: self.status().await? })
     }
 
-    /// Checks one name again and again, and runs it once it passes.
+    /// Checks one name again and again, and runs it once it passes, unless it is removed meanwhile.
     async fn start_late(
         &self,
         one: &Checked,
@@ -137,6 +135,8 @@ impl Launch<'_> {
         let options = RunOptions { only: vec![one.name.clone()], ..self.options.clone() };
         let preflight = Preflight { temporary: options.temporary, patience: Some(PATIENCE) };
         let mut stopper = one.stopper().cloned();
+        let stop_order = async || self.engine.orders.read().await.map(|orders| orders.of(&one.name).stop);
+        let before = stop_order().await?;
         while let Some(error) = stopper {
             if options.once || error.kind == ErrorKind::Usage {
                 return Err(error);
@@ -148,11 +148,21 @@ impl Launch<'_> {
             let Some(checked) = give_up.run_until_cancelled(again).await.transpose()? else {
                 return Err(error);
             };
+            if stop_order().await? != before {
+                return Ok(Outcome::default());
+            }
             record(&self.engine, &checked).await;
             stopper = checked.iter().find_map(Checked::stopper).cloned();
         }
         tracing::info!("{}: the preflight has passed", one.name);
+        self.note_addresses(&options.only).await;
         self.engine.run(&options, cancel.clone()).await
+    }
+
+    async fn note_addresses(&self, names: &[String]) {
+        if let Err(error) = self.workspace.note_addresses(names).await {
+            tracing::debug!("the addresses were not noted: {error}");
+        }
     }
 }
 

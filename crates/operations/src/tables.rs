@@ -54,7 +54,7 @@ impl Workspace {
         ))
     }
 
-    async fn known_tables(&self, name: &str) -> Result<Vec<FoundTable>> {
+    pub(crate) async fn known_tables(&self, name: &str) -> Result<Vec<FoundTable>> {
         let destination = self.engine.config.destinations.get(name);
         let sources = match self.role(name)? {
             Role::Source => vec![name.to_owned()],

@@ -75,9 +75,11 @@ impl Line {
             let expected = backfill.rows_estimated.unwrap_or(0).max(backfill.rows_read);
             self.copying.insert(*table, (backfill.rows_read, expected));
         }
-        self.bar.set_style(style(BAR));
+        let expected = self.copying.values().map(|(_, expected)| expected).sum();
+        // With nothing expected yet, a bar would be drawn full.
+        self.bar.set_style(style(if expected == 0 { TEXT } else { BAR }));
         self.bar.set_message(format!("copying {}", counted(under_way.len() as u64, "table")));
-        self.bar.set_length(self.copying.values().map(|(_, expected)| expected).sum());
+        self.bar.set_length(expected);
         self.bar.set_position(self.copying.values().map(|(read, _)| read).sum());
         // What an earlier run has read must not count towards the rate.
         if is_first {

@@ -50,7 +50,7 @@ pub async fn execute(
             let variables = wakelog_operations::init(file, urls, &surroundings).await?;
             let secrets = match variables.is_empty() {
                 true => String::new(),
-                false => format!(", set {} to what the URL's secret is", variables.join(" and ")),
+                false => format!(", set {} in the environment", variables.join(" and ")),
             };
             let file = file.unwrap_or(Path::new(DEFAULT_FILE)).display();
             done(format!("Wrote {file}. Look it over{secrets}, and then try `{program} check`."))

@@ -9,6 +9,7 @@ pub async fn remove(
     workspace: &Workspace,
     Remove { target, table, from, purge, yes }: Remove,
 ) -> Result<Verdict> {
+    let nothing = if table.is_some() { "Done." } else { "Done. There was nothing to drop." };
     let plan = workspace.plan_removal(&RemovalRequest { target, table, from, purge }).await?;
     plan.effects.iter().for_each(|effect| terminal::note(line(effect)));
     match yes.then_some(true).or_else(|| terminal::confirm("Go ahead?")) {
@@ -31,7 +32,7 @@ pub async fn remove(
         report.extend(removal.left.iter().map(|step| format!("  {}", step.replace('\n', "\n  "))));
     }
     if report.is_empty() {
-        report.push("Done. There was nothing to drop.".into());
+        report.push(nothing.into());
     }
     report.extend(plan.afterwards.as_deref().map(line));
     super::done(report.join("\n"))

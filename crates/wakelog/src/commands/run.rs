@@ -1,6 +1,6 @@
 use wakelog_engine::RunOptions;
 use wakelog_engine::status::Status;
-use wakelog_model::{Error, ErrorKind, Result, Severity};
+use wakelog_model::{Error, ErrorKind, Finding, Result, Severity};
 use wakelog_operations::{Checked, Ended, Pair, Workspace};
 
 use super::{Verdict, check, status};
@@ -17,11 +17,17 @@ pub async fn run(workspace: &Workspace, arguments: Run, program: &str) -> Result
     let Some(launch) = stop.run_until_cancelled(preflight).await.transpose()? else {
         return Ok(Verdict::of(once));
     };
+    let starts = launch.refusal().is_none();
+    // What is wrong with single tables is listed at the end, which for `once` is soon enough.
+    let can_wait = |finding: &Finding| {
+        once && starts && finding.severity == Severity::Problem && finding.table.is_some()
+    };
     for one in &launch.checked {
-        let findings = one.findings.iter().filter(|finding| finding.severity > Severity::Note);
+        let findings =
+            one.findings.iter().filter(|finding| finding.severity > Severity::Note && !can_wait(finding));
         findings.for_each(|finding| terminal::note(check::described(finding, Some(&one.name))));
     }
-    if launch.refusal().is_none() {
+    if starts {
         let names: Vec<_> =
             launch.checked.iter().map(|one| format!("{} ({})", one.name, one.place)).collect();
         tracing::info!("starting {}{}", names.join(", "), if once { "" } else { "; Ctrl-C stops" });
@@ -61,7 +67,7 @@ pub async fn run(workspace: &Workspace, arguments: Run, program: &str) -> Result
 }
 
 fn was_shown(checked: &[Checked], name: &str, error: &Error) -> bool {
-    checked.iter().any(|one| one.name == name && one.findings.iter().any(|finding| finding.error == *error))
+    checked.iter().any(|one| one.name == name && one.stopper() == Some(error))
 }
 
 fn farewell(status: &Status, is_elsewhere: impl Fn(&String) -> bool, program: &str) {
@@ -69,7 +75,8 @@ fn farewell(status: &Status, is_elsewhere: impl Fn(&String) -> bool, program: &s
         status.destinations.iter().filter(|its| !is_elsewhere(&its.name) && !its.tables.is_empty())
     {
         let rows = counted(destination.tables.iter().map(|table| table.rows).sum(), "row");
-        let tables = counted(destination.tables.len() as u64, "table");
+        let delivered = destination.tables.iter().filter(|table| table.delivered_as.is_some());
+        let tables = counted(delivered.count() as u64, "table");
         let waiting = match destination.tables.iter().map(|table| table.backlog_rows).sum() {
             0 => String::new(),
             backlog => format!("; changes that wait in the log: {}", count(backlog)),

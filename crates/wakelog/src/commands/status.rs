@@ -6,7 +6,7 @@ use wakelog_engine::status::{
     Status,
 };
 use wakelog_model::{Clock, Error, Result, TableName};
-use wakelog_operations::{Workspace, argument};
+use wakelog_operations::{Overview, RemovedTable, Workspace, argument};
 
 use super::Verdict;
 use crate::terminal::{self, explained, line};
@@ -15,14 +15,19 @@ use crate::units::{bytes, count, counted, moment, span};
 const INCOMPLETE: &str = "incomplete: it has changes only (`backfill: false`)";
 
 pub async fn status(workspace: &Workspace, json: bool, program: &str) -> Result<Verdict> {
-    let status = workspace.status().await?;
+    let overview = workspace.status().await?;
+    let Overview { status, removed } = &overview;
     if json {
-        terminal::verbatim(serde_json::to_string(&status).map_err(Error::internal)?)?;
+        terminal::verbatim(serde_json::to_string(&overview).map_err(Error::internal)?)?;
     } else {
         let sources = status.sources.iter().map(source);
         let destinations = status.destinations.iter().map(|its| destination(its, program));
-        let leftovers = status.leftovers.iter().map(|its| leftover(its, &status, program));
-        let parts: Vec<_> = sources.chain(destinations).chain(leftovers).collect();
+        let leftovers = status.leftovers.iter().map(|its| leftover(its, status, program));
+        let removed = removed.iter().map(|RemovedTable { name, table }| {
+            let command = format!("{program} resume {name} {}", line(&argument(table)));
+            format!("removed from {name}: {}\n  to bring it back: {command}", shown(table))
+        });
+        let parts: Vec<_> = sources.chain(destinations).chain(removed).chain(leftovers).collect();
         terminal::result(if parts.is_empty() {
             "Nothing is defined, and nothing is left over.".into()
         } else {

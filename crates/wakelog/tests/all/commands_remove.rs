@@ -75,6 +75,9 @@ async fn a_url_needs_no_store() {
     shop.run("run URL ./lake --once").await.exits(0);
     std::fs::remove_dir_all(shop.wakelog.dir().join(".wakelog")).unwrap();
     shop.run("run URL ./pond --once").await.exits(1).says("wakelog remove");
+    shop.wakelog.write("same-name.yaml", &format!("sources:\n  postgres: {{url: '{}'}}\n", shop.db.url()));
+    shop.run("-c same-name.yaml remove postgres --yes").await.exits(0).says("wakelog remove URL");
+    assert_eq!(shop.db.value(FOOTPRINT).await, "1|1");
     shop.run("remove URL --yes").await.exits(0).says("slot");
     assert_eq!(shop.db.value(FOOTPRINT).await, "0|0");
     shop.run("query values(1) --in ./lake").await.exits(0);
@@ -100,6 +103,7 @@ async fn a_table_whose_mode_changed_is_purged_and_built_again() {
     shop.db.execute("insert into users values (2, 'bo')").await;
     shop.run("run --once").await.exits(0);
     assert_eq!(shop.count("users").await, 1);
+    shop.run("status").await.exits(0).says("wakelog resume shop public.users");
     shop.run("resume shop users").await.exits(0);
     shop.run("run --once").await.exits(0);
     assert_eq!(shop.count("users").await, 2);
