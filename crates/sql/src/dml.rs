@@ -24,7 +24,8 @@ pub fn delete_all(dialect: &impl Dialect, layout: &Layout) -> String {
 
 /// A soft delete. A row that is marked already keeps its stamp.
 pub fn mark(dialect: &impl Dialect, layout: &Layout, rows: &str, on: &str) -> String {
-    let [position, changed_at, deleted] = [POSITION, CHANGED_AT, DELETED].map(|id| added(dialect, id));
+    let [position, changed_at, deleted] =
+        [POSITION, CHANGED_AT, DELETED].map(|id| added(dialect, layout, id));
     format!(
         "UPDATE {} AS t SET {deleted} = TRUE, {position} = s.{position}, {changed_at} = s.{changed_at} \
          FROM ({rows}) AS s WHERE {on} AND NOT t.{deleted}",
@@ -33,7 +34,7 @@ pub fn mark(dialect: &impl Dialect, layout: &Layout, rows: &str, on: &str) -> St
 }
 
 pub fn mark_all(dialect: &impl Dialect, layout: &Layout, stamp: Stamp) -> String {
-    let [position, changed_at] = [POSITION, CHANGED_AT].map(|id| added(dialect, id));
+    let [position, changed_at] = [POSITION, CHANGED_AT].map(|id| added(dialect, layout, id));
     let row = format!(
         "SELECT {} AS {position}, {} AS {changed_at}",
         stamp.position,

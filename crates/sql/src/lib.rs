@@ -17,6 +17,9 @@ pub trait Dialect {
     /// The longest name, in bytes.
     const NAME_BYTES: usize;
 
+    /// The case in which names need no quotes.
+    const UPPER_CASE: bool = false;
+
     /// A name, quoted.
     fn identifier(&self, name: &str) -> String;
 
@@ -47,7 +50,7 @@ pub fn list(items: impl IntoIterator<Item = String>) -> String {
     items.into_iter().collect::<Vec<_>>().join(", ")
 }
 
-/// The quoted name of one of the columns that wakelog adds.
-fn added(dialect: &impl Dialect, id: FieldId) -> String {
-    dialect.identifier(&meta::column(id).name)
+/// The quoted name of one of the columns that wakelog adds, in the layout's case.
+pub fn added(dialect: &impl Dialect, layout: &Layout, id: FieldId) -> String {
+    dialect.identifier(&layout.column(id).unwrap_or(&meta::column(id)).name)
 }

@@ -13,6 +13,9 @@ pub fn name<D: Dialect>(table: &TableName) -> TableName {
         let end = format!("_{:08x}_current", crc32fast::hash(table.name.as_bytes()));
         name = format!("{}{end}", &table.name[..table.name.floor_char_boundary(D::NAME_BYTES - end.len())]);
     }
+    if D::UPPER_CASE && !table.name.contains(|c: char| c.is_ascii_lowercase()) {
+        name.make_ascii_uppercase();
+    }
     TableName::new(&table.schema, name)
 }
 
@@ -24,7 +27,7 @@ pub fn columns(layout: &Layout) -> impl Iterator<Item = &Column> {
 
 /// Each key's newest row since the last truncate, unless that row is a delete.
 pub fn query(dialect: &impl Dialect, layout: &Layout) -> String {
-    let [position, op] = [meta::POSITION, meta::OP].map(|id| added(dialect, id));
+    let [position, op] = [meta::POSITION, meta::OP].map(|id| added(dialect, layout, id));
     let [delete, truncate] = [Op::Delete, Op::Truncate].map(|op| Op::WORDS[op as usize]);
     let (table, age) = (dialect.table(&layout.name), dialect.identifier(&format!("{}age", meta::PREFIX)));
     let inner: String = columns(layout).map(|column| dialect.identifier(&column.name) + ", ").collect();
