@@ -13,6 +13,7 @@ pub mod postgres;
 mod process;
 mod proxy;
 pub mod python;
+pub mod snowflake;
 pub mod tools;
 mod wait;
 mod wakelog;
@@ -23,6 +24,7 @@ pub use lake::{Lake, Reader};
 pub use postgres::{Database, Postgres};
 pub use process::{Outcome, Process};
 pub use proxy::Proxy;
+pub use snowflake::Snowflake;
 pub use wait::{PATIENCE, wait_until};
 pub use wakelog::Wakelog;
 

@@ -1,0 +1,84 @@
+"""Runs SQL through Snowflake's official driver, for a test in another language.
+
+Each line of input is a JSON object with `url` and `sql`, and each line of output one with `columns` and
+`rows`, or `error`. Values are text, and an array is a list of texts.
+"""
+
+import datetime
+import io
+import json
+import sys
+from decimal import Decimal
+from functools import cache
+from typing import Any
+from urllib.parse import parse_qsl, unquote, urlsplit
+
+import snowflake.connector
+from snowflake.connector.constants import FIELD_ID_TO_NAME
+from snowflake.connector.util_text import split_statements
+
+
+@cache
+def connect(url: str) -> snowflake.connector.SnowflakeConnection:
+    parts = urlsplit(url)
+    given = dict(parse_qsl(parts.query))
+    names = {
+        "private_key": "private_key_file",
+        "private_key_passphrase": "private_key_file_pwd",
+        "token": "password",
+    }
+    options = {names.get(key, key): given[key] for key in [*names, "warehouse", "role"] if key in given}
+    if parts.password:
+        options["password"] = unquote(parts.password)
+    if "endpoint" in given:
+        endpoint = urlsplit(given["endpoint"])
+        options |= {"protocol": endpoint.scheme, "host": endpoint.hostname, "port": endpoint.port or 443}
+        options["disable_ocsp_checks"] = endpoint.scheme == "http"
+    return snowflake.connector.connect(
+        account=parts.hostname,
+        user=unquote(parts.username),
+        database=unquote(parts.path.strip("/")),
+        session_parameters={"TIMEZONE": "UTC", "CLIENT_TELEMETRY_ENABLED": False},
+        platform_detection_timeout_seconds=0.0,
+        **options,
+    )
+
+
+def text(value: Any) -> Any:
+    match value:
+        case None:
+            return None
+        case list():
+            return [text(element) for element in value]
+        case bool():
+            return str(value).lower()
+        case bytes() | bytearray():
+            return value.hex()
+        case Decimal():
+            return f"{value:f}"
+        case datetime.date() | datetime.time():
+            return value.isoformat()
+    return str(value)
+
+
+def run(url: str, script: str) -> dict[str, Any]:
+    cursor = connect(url).cursor()
+    for statement, _ in split_statements(io.StringIO(script), remove_comments=True):
+        cursor.execute(statement)
+    columns = [(column.name, FIELD_ID_TO_NAME[column.type_code]) for column in cursor.description]
+
+    def cell(value: Any, kind: str) -> Any:
+        return text(json.loads(value, parse_float=str, parse_int=str) if value and kind == "ARRAY" else value)
+
+    rows = [[cell(value, kind) for value, (_, kind) in zip(row, columns, strict=True)] for row in cursor]
+    return {"columns": columns, "rows": rows}
+
+
+if __name__ == "__main__":
+    for line in sys.stdin:
+        request = json.loads(line)
+        try:
+            answer = run(request["url"], request["sql"])
+        except snowflake.connector.Error as error:
+            answer = {"error": str(error)}
+        print(json.dumps(answer), flush=True)

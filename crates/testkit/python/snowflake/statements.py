@@ -1,0 +1,168 @@
+"""Sends each statement to what runs it, and answers those about transactions and the catalog."""
+
+import re
+from typing import Any
+
+import definitions
+import duckdb
+import pyarrow as pa
+import queries
+import storage
+from lexer import SqlError, Tokens
+from results import Result, rows, status
+from session import Session, Transaction
+from snowflake.connector.errors import ProgrammingError
+
+MOST_SHOWN = 10_000
+
+
+def execute(session: Session, sql: str, origin: str = "") -> Result | dict[str, Any]:
+    """PUT and GET have a reply of their own, and no result."""
+    try:
+        return dispatch(
+            session, Tokens(sql, session.parameters.get("QUOTED_IDENTIFIERS_IGNORE_CASE", False)), origin
+        )
+    except ProgrammingError as error:
+        raise SqlError(error.errno, error.sqlstate, error.raw_msg) from error
+    except duckdb.ConstraintException as error:
+        raise SqlError(100072, "22000", "NULL result in a non-nullable column") from error
+    except (duckdb.DataError, duckdb.InvalidInputException, pa.ArrowInvalid) as error:
+        raise SqlError(100038, "22018", str(error).split("\n")[0]) from error
+    except duckdb.TransactionException as error:
+        raise SqlError(625, "57014", str(error)) from error
+    except duckdb.Error as error:
+        raise SqlError(904, "42000", f"SQL compilation error: {queries.unmangle(str(error))}") from error
+
+
+def dispatch(session: Session, tokens: Tokens, origin: str) -> Result | dict[str, Any]:
+    if tokens.take("ALTER SESSION SET"):
+        session.parameters |= tokens.options()
+        return status()
+    if tokens.take("SELECT SYSTEM$ABORT_TRANSACTION"):
+        return abort(session, int(tokens.group()))
+    word = tokens.next().upper()
+    if word in ("CREATE", "ALTER", "DROP", "GRANT", "REVOKE"):
+        session.end_transaction(keep=True)
+    match word:
+        case "CREATE" | "ALTER" | "DROP":
+            return getattr(definitions, word.lower())(session, tokens)
+        case "GRANT" | "REVOKE":
+            return definitions.grant(session, tokens, gives=word == "GRANT")
+        case "BEGIN":
+            tokens.choose("TRANSACTION", "WORK")
+            name = tokens.identifier() if tokens.take("NAME") else None
+            session.transaction = session.transaction or Transaction(session, name)
+        case "COMMIT" | "ROLLBACK":
+            session.end_transaction(keep=word == "COMMIT")
+        case "USE":
+            use(session, tokens)
+        case "SHOW":
+            return show(session, tokens)
+        case "DESCRIBE" | "DESC":
+            tokens.expect("TABLE")
+            columns = session.find("TABLE", tokens.name()).columns
+            return rows(["name", "type", "comment"], [[c.name, c.type, c.comment] for c in columns])
+        case "PUT" | "GET":
+            return getattr(storage, word.lower())(session, tokens, origin)
+        case "LIST":
+            return storage.list_files(session, tokens)
+        case "REMOVE":
+            return storage.remove(session, tokens)
+        case "COPY":
+            tokens.expect("INTO")
+            return queries.copy(session, tokens)
+        case "SELECT" | "WITH" | "INSERT" | "UPDATE" | "DELETE" | "MERGE":
+            return queries.run(session, tokens.sql)
+        case _:
+            raise SqlError(1003, "42000", f"SQL compilation error: the stand-in does not know '{word}'.")
+    tokens.end()
+    return status()
+
+
+def use(session: Session, tokens: Tokens) -> None:
+    kind = definitions.kind_of(tokens)
+    thing = session.require(session.find(kind, tokens.name()), "USAGE")
+    if kind == "SCHEMA":
+        session.database, session.schema = thing.parent, thing.name
+    elif kind in ("DATABASE", "WAREHOUSE"):
+        setattr(session, kind.lower(), thing)
+    else:
+        raise tokens.unexpected()
+
+
+def own_transactions(session: Session) -> list[Transaction]:
+    return [
+        other.transaction
+        for other in session.account.sessions
+        if other.user == session.user and other.transaction
+    ]
+
+
+def abort(session: Session, number: int) -> Result:
+    """Its session is not told, and goes on as if it had none."""
+    for transaction in own_transactions(session):
+        if transaction.id == number:
+            transaction.session.end_transaction(keep=False)
+            return status(f"Aborted transaction id: {number}")
+    return status(f"Could not abort transaction id: {number}")
+
+
+def show(session: Session, tokens: Tokens) -> Result:
+    account, what = session.account, tokens.identifier()
+    like = tokens.text() if tokens.take("LIKE") else "%"
+    pattern = re.compile(re.escape(like).replace("%", ".*").replace("_", "."), re.I | re.S)
+    scope = [session.database]
+    if tokens.take("IN"):
+        try:
+            scope = [session.require(session.find(definitions.kind_of(tokens), tokens.name()), "USAGE")]
+        except SqlError:
+            raise SqlError(
+                2043, "02000", "Object does not exist, or operation cannot be performed."
+            ) from None
+    limit = int(tokens.next()) if tokens.take("LIMIT") else MOST_SHOWN
+    after = tokens.text() if tokens.take("FROM") else ""
+    tokens.end()
+
+    kinds = {
+        "OBJECTS": ["TABLE", "VIEW"],
+        "TABLES": ["TABLE"],
+        "VIEWS": ["VIEW"],
+        "STAGES": ["STAGE"],
+        "SCHEMAS": ["SCHEMA"],
+    }
+    if what in kinds:
+        names = ["name", "schema_name", "kind", "comment", "owner"]
+        things = [thing for parent in scope + scope[0].all("SCHEMA") for thing in parent.all(*kinds[what])]
+        found = [
+            [t.name, t.parent.name, t.kind, t.options.get("COMMENT", ""), t.owner]
+            for t in things
+            if session.may(t)
+        ]
+    elif what == "WAREHOUSES":
+        names, found = ["name", "state", "size", "auto_suspend", "auto_resume"], []
+        for warehouse in filter(session.may, account.root.all("WAREHOUSE")):
+            state, option = (
+                "STARTED" if warehouse.busy_until > account.now() else "SUSPENDED",
+                warehouse.options.get,
+            )
+            resumes = str(option("AUTO_RESUME", True)).lower()
+            found.append(
+                [
+                    warehouse.name,
+                    state,
+                    option("WAREHOUSE_SIZE", "XSMALL"),
+                    option("AUTO_SUSPEND", 600),
+                    resumes,
+                ]
+            )
+    elif what == "PARAMETERS":
+        parameters = {"QUOTED_IDENTIFIERS_IGNORE_CASE": False} | session.parameters
+        names, found = ["key", "value"], [[key, str(value).lower()] for key, value in parameters.items()]
+    elif what == "TRANSACTIONS":
+        names, found = ["name", "id", "state"], [[t.name, t.id, "running"] for t in own_transactions(session)]
+    else:
+        raise SqlError(1003, "42000", f"SQL compilation error: the stand-in cannot show {what}.")
+    return rows(
+        names,
+        [row for row in found if pattern.fullmatch(row[0]) and row[0] > after][: min(limit, MOST_SHOWN)],
+    )

@@ -1,0 +1,208 @@
+"""Internal stages, and the three clouds that hold their files.
+
+Signatures are checked by botocore, and files are decrypted by Snowflake's own driver.
+"""
+
+import base64
+import hashlib
+import io
+import json
+import secrets
+import uuid
+from dataclasses import dataclass
+from email.message import Message
+from typing import Any
+from urllib.parse import parse_qs, unquote, urlsplit
+
+from account import Account, Object
+from botocore.auth import S3SigV4Auth
+from botocore.awsrequest import AWSRequest
+from botocore.credentials import Credentials
+from lexer import Tokens
+from results import Result, rows
+from session import Session
+from snowflake.connector.encryption_util import EncryptionMetadata, SnowflakeEncryptionUtil
+from snowflake.connector.storage_client import SnowflakeFileEncryptionMaterial
+
+REGION = "eu-west-1"
+PREFIXES = {"S3": "x-amz-meta-", "GCS": "x-goog-meta-", "PRESIGNED": "x-goog-meta-", "AZURE": "x-ms-meta-"}
+
+
+@dataclass
+class File:
+    stored: bytes
+    plain: bytes
+    headers: dict[str, str]
+    material: dict[str, Any] | None
+
+    @property
+    def checksum(self) -> str:
+        """Of what is stored, so that the same rows uploaded twice differ."""
+        return hashlib.md5(self.stored).hexdigest()
+
+
+@dataclass
+class Access:
+    account: Account
+    stage: Object
+    cloud: str
+    method: str
+    # What the names that it covers start with. A signed address covers one name.
+    prefix: str
+    secret: str
+    material: dict[str, Any] | None
+
+
+ACCESSES: dict[str, Access] = {}
+
+
+def locate(session: Session, path: str) -> tuple[Object, str]:
+    name, _, prefix = path.removeprefix("@").partition("/")
+    return session.find("STAGE", Tokens(name).name()), prefix
+
+
+def matching(session: Session, path: str) -> tuple[Object, dict[str, File]]:
+    stage, prefix = locate(session, path)
+    return stage, {name: file for name, file in sorted(stage.files.items()) if name.startswith(prefix)}
+
+
+def grant(
+    session: Session, stage: Object, method: str, folder: str, name: str, origin: str
+) -> dict[str, Any]:
+    settings = session.account.settings
+    # The official driver speaks plain HTTP only to signed addresses.
+    cloud = "PRESIGNED" if session.driver == "PythonConnector" else settings["cloud"]
+    material = None
+    if method == "PUT" and settings["key_bits"]:
+        key = base64.b64encode(secrets.token_bytes(settings["key_bits"] // 8)).decode()
+        material = {"queryStageMasterKey": key, "queryId": str(uuid.uuid4()), "smkId": 2**62 + stage.number}
+    token, secret = secrets.token_hex(), secrets.token_hex()
+    prefix = folder + name if cloud == "PRESIGNED" else folder
+    ACCESSES[token] = Access(session.account, stage, cloud, method, prefix, secret, material)
+    info = {
+        "locationType": "GCS" if cloud == "PRESIGNED" else cloud,
+        "location": f"bucket/{stage.number}/{folder}",
+        "region": REGION,
+        "endPoint": f"{origin}/storage",
+        "storageAccount": "account",
+        "isClientSideEncrypted": bool(settings["key_bits"]),
+        "creds": {
+            "S3": {"AWS_KEY_ID": "KEY", "AWS_SECRET_KEY": secret, "AWS_TOKEN": token},
+            "GCS": {"GCS_ACCESS_TOKEN": token},
+            "AZURE": {"AZURE_SAS_TOKEN": f"?sv=2024-11-04&sig={token}"},
+        }.get(cloud, {}),
+    }
+    if cloud == "PRESIGNED":
+        info["presignedUrl"] = f"{origin}/storage/bucket/{stage.number}/{prefix}?sig={token}"
+    return {"stageInfo": info, "encryptionMaterial": material, "parallel": 4, "threshold": 200 << 20}
+
+
+def put(session: Session, tokens: Tokens, origin: str) -> dict[str, Any]:
+    source, (stage, folder), options = tokens.text(), locate(session, tokens.text()), tokens.options()
+    folder += "/" if folder and not folder.endswith("/") else ""
+    return grant(
+        session, session.require(stage, "WRITE"), "PUT", folder, source.rpartition("/")[2], origin
+    ) | {
+        "command": "UPLOAD",
+        "src_locations": [source.removeprefix("file://")],
+        "autoCompress": options.get("AUTO_COMPRESS", True),
+        "overwrite": options.get("OVERWRITE", False),
+        "sourceCompression": "auto_detect",
+    }
+
+
+def get(session: Session, tokens: Tokens, origin: str) -> dict[str, Any]:
+    (stage, files), target = matching(session, tokens.text()), tokens.text()
+    grants = [
+        grant(session, session.require(stage, "READ"), "GET", "", name, origin) for name in files or [""]
+    ]
+    return grants[0] | {
+        "command": "DOWNLOAD",
+        "src_locations": list(files),
+        "localLocation": target.removeprefix("file://"),
+        "encryptionMaterial": [file.material for file in files.values()],
+        "presignedUrls": [one["stageInfo"].pop("presignedUrl", None) for one in grants][: len(files)],
+    }
+
+
+def list_files(session: Session, tokens: Tokens) -> Result:
+    stage, files = matching(session, tokens.text())
+    found = [
+        [f"{stage.name.lower()}/{name}", len(file.stored), file.checksum] for name, file in files.items()
+    ]
+    return rows(["name", "size", "md5"], found)
+
+
+def remove(session: Session, tokens: Tokens) -> Result:
+    stage, files = matching(session, tokens.text())
+    for name in files:
+        del session.require(stage, "WRITE").files[name]
+    return rows(["name", "result"], [[name, "removed"] for name in files])
+
+
+def is_signed(access: Access, method: str, url: str, headers: Message) -> bool:
+    claims = dict(part.strip().split("=") for part in headers["authorization"].split(" ", 1)[1].split(","))
+    names = claims["SignedHeaders"].split(";")
+    request = AWSRequest(method, url, {name: headers[name] for name in names})
+    request.context["timestamp"] = headers["x-amz-date"]
+    signer = S3SigV4Auth(Credentials("KEY", access.secret), "s3", REGION)
+    signature = signer.signature(signer.string_to_sign(request, signer.canonical_request(request)), request)
+    covers_all = all(name.lower() in names for name in headers if name.lower().startswith("x-amz-"))
+    return covers_all and signature == claims["Signature"]
+
+
+def decrypt(access: Access, metadata: dict[str, str], body: bytes) -> bytes:
+    if access.cloud == "S3":
+        key, iv, description = (metadata[f"x-amz-{name}"] for name in ("key", "iv", "matdesc"))
+    else:
+        envelope, description = json.loads(metadata["encryptiondata"]), metadata["matdesc"]
+        key, iv = envelope["WrappedContentKey"]["EncryptedKey"], envelope["ContentEncryptionIV"]
+    master, query, number = access.material.values()
+    bits = len(base64.b64decode(master)) * 8
+    if json.loads(description) != {"queryId": query, "smkId": str(number), "keySize": str(bits)}:
+        raise ValueError("the file names another key")
+    plain, material = io.BytesIO(), SnowflakeFileEncryptionMaterial(master, query, number)
+    SnowflakeEncryptionUtil.decrypt_stream(
+        EncryptionMetadata(key, iv, description), material, io.BytesIO(body), plain
+    )
+    access.account.counts["decrypted"] += 1
+    return plain.getvalue()
+
+
+def transfer(method: str, url: str, headers: Message, body: bytes) -> tuple[int, dict[str, str], bytes]:
+    """Answers as a cloud's storage does."""
+    parts = urlsplit(url)
+    offered = {
+        "S3": headers.get("x-amz-security-token"),
+        "GCS": headers.get("authorization", "").removeprefix("Bearer "),
+        **dict.fromkeys(["AZURE", "PRESIGNED"], parse_qs(parts.query).get("sig", [""])[0]),
+    }
+    access = next(
+        (a for cloud, token in offered.items() if (a := ACCESSES.get(token)) and a.cloud == cloud), None
+    )
+    name = unquote(parts.path).split("/", 4)[4]
+    if (
+        not access
+        or access.method != method
+        or not (name == access.prefix if access.cloud == "PRESIGNED" else name.startswith(access.prefix))
+        or (access.cloud == "S3" and not is_signed(access, method, url, headers))
+    ):
+        return 403, {}, b""
+    if method == "GET":
+        file = access.stage.files.get(name)
+        return (200, file.headers, file.stored) if file else (404, {}, b"")
+    prefix = PREFIXES[access.cloud]
+    kept = {key.lower(): value for key, value in headers.items() if key.lower().startswith(prefix)}
+    metadata = {key.removeprefix(prefix): value for key, value in kept.items()}
+    if access.cloud == "AZURE" and (headers.get("x-ms-blob-type") != "BlockBlob" or "-" in "".join(metadata)):
+        return 400, {}, b""
+    try:
+        plain = decrypt(access, metadata, body) if access.material else body
+        digest = metadata["sfcdigest" if access.cloud == "AZURE" else "sfc-digest"]
+    except (KeyError, ValueError):
+        return 400, {}, b""
+    if base64.b64decode(digest) != hashlib.sha256(plain).digest():
+        return 400, {}, b""
+    with access.account.turn:
+        access.stage.files[name] = File(body, plain, kept, access.material)
+    return 200, {}, b""

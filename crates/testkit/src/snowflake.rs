@@ -1,0 +1,192 @@
+//! A stand-in for Snowflake, and Snowflake's official Python driver to look at it or at a real account.
+//!
+//! One stand-in serves a whole test process, and each test has an account of its own there.
+
+use std::io::{BufRead, BufReader, Write};
+use std::path::{Path, PathBuf};
+use std::process::{Child, ChildStdout, Command, Stdio};
+use std::sync::{LazyLock, Mutex, PoisonError};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, ensure};
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use crate::tools::OFFLINE;
+use crate::{OrPanic, PATIENCE, Process, python};
+
+/// A `snowflake://` URL whose role may create databases. The tests that need no faults then run there.
+pub const REAL_ACCOUNT: &str = "WAKELOG_TEST_SNOWFLAKE";
+
+pub const SCRIPTS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/python/snowflake");
+
+static SHARED: LazyLock<StandIn> = LazyLock::new(|| StandIn::start().or_panic());
+static DRIVER: LazyLock<Mutex<Driver>> = LazyLock::new(|| Mutex::new(Driver::start().or_panic()));
+
+/// Installs fakesnow and the official driver.
+pub fn environment() -> Result<PathBuf> {
+    python::environment("snowflake", include_str!("../python/snowflake/requirements.txt"))
+}
+
+/// Runs a script that can import those, and the modules in [`SCRIPTS`].
+pub fn script(path: impl AsRef<Path>) -> Result<Command> {
+    let mut command = Command::new(environment()?.join("bin/python"));
+    command.arg("-B").arg(path.as_ref()).env("PYTHONPATH", SCRIPTS);
+    command.envs(OFFLINE).env("SNOWFLAKE_DISABLE_PLATFORM_DETECTION", "true");
+    Ok(command)
+}
+
+/// The server. It ends when this is dropped or this process dies.
+pub struct StandIn {
+    pub process: Process,
+    port: u16,
+}
+
+impl StandIn {
+    pub fn start() -> Result<Self> {
+        let process = Process::try_spawn(script(Path::new(SCRIPTS).join("serve.py"))?)?;
+        let started = Instant::now();
+        while !process.stdout().ends_with('\n') {
+            let is_starting = process.is_running() && started.elapsed() < PATIENCE;
+            ensure!(is_starting, "the Snowflake stand-in did not start:\n{}", process.stderr());
+            std::thread::sleep(Duration::from_millis(50));
+        }
+        Ok(Self { port: process.stdout().trim().parse()?, process })
+    }
+
+    /// An account comes into being when it is first named.
+    pub fn account(&self, name: &str) -> Snowflake {
+        let endpoint = format!("endpoint=http://127.0.0.1:{}", self.port);
+        let url =
+            format!("snowflake://loader:loader@{name}/ANALYTICS?warehouse=LOAD_WH&role=LOADER&{endpoint}");
+        Snowflake {
+            url,
+            admin: format!("snowflake://admin:admin@{name}/ANALYTICS?{endpoint}"),
+            scratch: None,
+        }
+    }
+}
+
+/// An empty database.
+pub struct Snowflake {
+    url: String,
+    admin: String,
+    /// On a real account, the database to drop in the end.
+    scratch: Option<String>,
+}
+
+/// What the driver returned, as text.
+#[derive(Debug, Deserialize)]
+pub struct Rows {
+    /// Names, and types such as `FIXED` or `TIMESTAMP_LTZ`.
+    pub columns: Vec<(String, String)>,
+    /// Each value is null, a string or, for an `ARRAY`, a list of those.
+    pub rows: Vec<Vec<Value>>,
+}
+
+impl Snowflake {
+    /// In a new account of the stand-in.
+    pub async fn stand_in() -> Self {
+        let name = format!("test-{}", fastrand::u64(..));
+        tokio::task::spawn_blocking(move || SHARED.account(&name)).await.or_panic()
+    }
+
+    /// In the account that [`REAL_ACCOUNT`] names, or else in the stand-in.
+    pub async fn anywhere() -> Self {
+        let Ok(given) = std::env::var(REAL_ACCOUNT) else { return Self::stand_in().await };
+        let (place, parameters) = given.split_once('?').unwrap_or((&given, ""));
+        let (account, _) = place.rsplit_once('/').context("the URL must name a database").or_panic();
+        let database = format!("WAKELOG_TEST_{}", fastrand::u64(..));
+        run(&given, &format!("CREATE DATABASE {database}")).await.map_err(anyhow::Error::msg).or_panic();
+        let url = format!("{account}/{database}?{parameters}");
+        Self { admin: url.clone(), url, scratch: Some(database) }
+    }
+
+    /// For wakelog, with a `?`. On the stand-in its role has only the least grants.
+    pub fn url(&self) -> &str {
+        &self.url
+    }
+
+    /// For a user who may do anything.
+    pub fn admin_url(&self) -> &str {
+        &self.admin
+    }
+
+    /// Runs statements as that user, and returns the last one's result.
+    pub async fn try_sql(&self, sql: &str) -> Result<Rows, String> {
+        run(&self.admin, sql).await
+    }
+
+    pub async fn sql(&self, sql: &str) -> Rows {
+        self.try_sql(sql).await.unwrap_or_else(|error| panic!("{sql}: {error}"))
+    }
+
+    /// Each row with `|` between its values.
+    pub async fn lines(&self, sql: &str) -> Vec<String> {
+        self.sql(sql).await.lines()
+    }
+
+    /// Changes the stand-in's settings, clock or faults, and returns what has happened in the account
+    /// until then. `python/snowflake/control.py` has the details.
+    pub async fn control(&self, order: Value) -> Value {
+        let order = order.to_string().replace('\\', "\\\\").replace('\'', "''");
+        serde_json::from_str(&self.lines(&format!("CALL STAND_IN('{order}')")).await[0]).or_panic()
+    }
+
+    pub async fn state(&self) -> Value {
+        self.control(json!({})).await
+    }
+}
+
+impl Rows {
+    pub fn lines(&self) -> Vec<String> {
+        let text = |value: &Value| value.as_str().map_or_else(|| value.to_string(), String::from);
+        self.rows.iter().map(|row| row.iter().map(text).collect::<Vec<_>>().join("|")).collect()
+    }
+}
+
+impl Drop for Snowflake {
+    fn drop(&mut self) {
+        if let Some(database) = &self.scratch
+            && let Err(error) = ask(&self.admin, &format!("DROP DATABASE {database}"))
+        {
+            eprintln!("the database {database} is left: {error}");
+        }
+    }
+}
+
+/// Runs statements through the official driver, in a session that stays open for this URL.
+pub async fn run(url: &str, sql: &str) -> Result<Rows, String> {
+    let (url, sql) = (url.to_owned(), sql.to_owned());
+    tokio::task::spawn_blocking(move || ask(&url, &sql)).await.or_panic()
+}
+
+fn ask(url: &str, sql: &str) -> Result<Rows, String> {
+    let answer =
+        DRIVER.lock().unwrap_or_else(PoisonError::into_inner).ask(json!({"url": url, "sql": sql})).or_panic();
+    match answer["error"].as_str() {
+        Some(error) => Err(error.into()),
+        None => Ok(serde_json::from_value(answer).or_panic()),
+    }
+}
+
+/// It ends when its input does.
+struct Driver {
+    child: Child,
+    answers: BufReader<ChildStdout>,
+}
+
+impl Driver {
+    fn start() -> Result<Self> {
+        let mut command = script(Path::new(SCRIPTS).join("driver.py"))?;
+        let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn()?;
+        Ok(Self { answers: BufReader::new(child.stdout.take().context("no output")?), child })
+    }
+
+    fn ask(&mut self, request: Value) -> Result<Value> {
+        self.child.stdin.as_mut().context("no input")?.write_all(format!("{request}\n").as_bytes())?;
+        let mut line = String::new();
+        ensure!(self.answers.read_line(&mut line)? > 0, "the Snowflake driver has ended");
+        Ok(serde_json::from_str(&line)?)
+    }
+}
