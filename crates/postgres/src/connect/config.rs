@@ -223,7 +223,9 @@ fn split(url: &str) -> Result<BTreeMap<String, String>> {
     };
 
     let (_, mut rest) = url.split_once("://").ok_or_else(malformed)?;
-    if let Some(first) = rest.find(['@', '/']).filter(|&at| rest[at..].starts_with('@')) {
+    // An `@` in a parameter must not turn what follows it, perhaps a password, into the host.
+    let is_in_query = |at: usize| PARAMETERS.iter().any(|(key, _)| rest[..at].contains(&format!("?{key}=")));
+    if let Some(first) = rest.find(['@', '/']).filter(|&at| rest[at..].starts_with('@') && !is_in_query(at)) {
         let end = rest[first..].find(['/', '?']).map_or(rest.len(), |at| first + at);
         let at = rest[..end].rfind('@').unwrap_or(first);
         let (user, password) = rest[..at].split_once(':').unwrap_or((&rest[..at], ""));

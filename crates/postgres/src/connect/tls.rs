@@ -10,6 +10,7 @@ use rustls::crypto::{self, WebPkiSupportedAlgorithms};
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime};
 use rustls::server::ParsedCertificate;
+use rustls::sign::{CertifiedKey, SingleCertAndKey};
 use rustls::{CertificateError, ClientConfig, DigitallySignedStruct, RootCertStore, SignatureScheme};
 use wakelog_model::{Error, Result};
 use x509_cert::Certificate;
@@ -39,7 +40,7 @@ pub fn client_config(config: &Config) -> Result<ClientConfig> {
         checks_name: config.ssl_mode == SslMode::VerifyFull,
         algorithms: provider.signature_verification_algorithms,
     };
-    let builder = ClientConfig::builder_with_provider(provider)
+    let builder = ClientConfig::builder_with_provider(provider.clone())
         .with_safe_default_protocol_versions()
         .map_err(Error::internal)?
         .dangerous()
@@ -49,9 +50,10 @@ pub fn client_config(config: &Config) -> Result<ClientConfig> {
         Some(chain) => {
             let path = config.file("sslkey", ".postgresql/postgresql.key").unwrap_or_else(|| chain.clone());
             let key = PrivateKeyDer::from_pem_file(&path).map_err(|error| unusable(&path, error))?;
-            builder
-                .with_client_auth_cert(certificates(&chain)?, key)
-                .map_err(|error| unusable(&chain, error))?
+            let key = provider.key_provider.load_private_key(key).map_err(|error| unusable(&path, error))?;
+            // The server checks the pair. Doing so here would refuse version 1 certificates.
+            let pair = CertifiedKey::new(certificates(&chain)?, key);
+            builder.with_client_cert_resolver(Arc::new(SingleCertAndKey::from(pair)))
         }
     };
     tls.alpn_protocols = vec![b"postgresql".to_vec()];

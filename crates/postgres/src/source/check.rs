@@ -1,5 +1,7 @@
 //! The preflight check, and the SQL that an administrator runs to pass it.
 
+use std::collections::HashSet;
+
 use wakelog_model::source::{Context, SourceTable};
 use wakelog_model::{Error, Finding, Result, Type};
 
@@ -223,7 +225,7 @@ fn fitted(survey: &Survey, context: &Context) -> Vec<String> {
         None => {}
     }
     lines.extend(unpublished);
-    let (mut seen, mut choices) = (std::collections::HashSet::new(), Vec::new());
+    let (mut seen, mut choices) = (HashSet::new(), Vec::new());
     for definition in &survey.catalog.definitions {
         for problem in definition.problems.iter().filter(|problem| problem.code != "not_published") {
             let fix = problem.fix.as_deref().unwrap_or_default();

@@ -66,6 +66,7 @@ async fn drop_all(config: &Config, names: Option<&Names>, removal: &mut Removal)
             note(removal, dropped, format!("publication {name}"), drop_publication(&name));
         }
     }
+    sweep(&mut wire).await?;
     link::close(wire).await;
     Ok(())
 }

@@ -191,3 +191,20 @@ impl Fixture for Shop {
         self.connect().await.query(sql, &[&self.schema]).await.unwrap().iter().map(|row| row.get(0)).collect()
     }
 }
+
+/// An expression for text that is stored out of line.
+pub const LARGE: &str = "(select string_agg(md5(n::text), '') from generate_series(1, 300) n)";
+
+/// The code of what blocks a table, or nothing.
+pub fn problem(follower: &Follower, table: &str) -> String {
+    follower.table(table).problem.map(|problem| problem.code.into()).unwrap_or_default()
+}
+
+pub fn fix(follower: &Follower, table: &str) -> String {
+    follower.table(table).problem.unwrap().fix.unwrap()
+}
+
+#[track_caller]
+pub fn assert_stale(events: &[String], table: &str, is_stale: bool) {
+    assert_eq!(events.contains(&format!("{table} stale")), is_stale, "{events:?}");
+}

@@ -3,6 +3,8 @@
 //! A chunk of a partitioned table is the same range of pages in every partition, read through the
 //! table itself, so that it needs no grant on any partition.
 
+use std::collections::HashSet;
+
 use serde::{Deserialize, Serialize};
 use wakelog_model::source::{Mark, Plan};
 use wakelog_model::{Error, Result};
@@ -71,7 +73,7 @@ impl Chunks {
 
     /// `None` if a file that was planned for is not among `files`. A new partition's rows are streamed.
     pub fn condition(&self, chunk: u32, files: &[u32]) -> Option<String> {
-        let files: std::collections::HashSet<_> = files.iter().collect();
+        let files: HashSet<_> = files.iter().collect();
         let (start, end) = (self.first_page(chunk), self.first_page(chunk + 1));
         self.files
             .iter()

@@ -6,8 +6,8 @@ use std::sync::Arc;
 use wakelog_model::Result;
 
 use super::batch::Stamp;
-use super::feed::{Item, Piece};
 use super::pgoutput::{Action, Images, Message, Relation};
+use super::piece::{Item, Piece};
 use super::tables::{Route, Tables};
 use crate::source::link::Link;
 use crate::source::position::{Lsn, Snapshot};

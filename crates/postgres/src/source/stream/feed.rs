@@ -7,19 +7,19 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use bytes::{Buf, BufMut, Bytes};
+use bytes::BufMut;
 use tokio::sync::watch;
 use tokio::task::JoinHandle;
-use tokio::time::{Instant, MissedTickBehavior, interval, sleep, timeout};
+use tokio::time::{Instant, MissedTickBehavior, interval, sleep};
 use tokio_util::sync::{CancellationToken, DropGuard};
 use wakelog_model::{Error, Result};
 
+use super::piece::{Envelope, Piece, keepalive};
 use super::queue::{self, Receiver, Sender, Share};
-use crate::connect::{Copied, Frames, Purpose, Wire, identifier, literal};
+use crate::connect::{Copied, Purpose, Wire, identifier, literal};
 use crate::source::link::{self, LONG_PATIENCE, Link, PATIENCE, within};
 use crate::source::position::Lsn;
-use crate::source::reader::COPY_HEADER;
-use crate::source::slot::Slot;
+use crate::source::slot::{Slot, publication_lost};
 use crate::source::values::EPOCH_MICROS;
 
 const QUEUE_BYTES: usize = 8 << 20;
@@ -30,79 +30,6 @@ const SLICE: u64 = 1 << 30;
 /// Waking for each message would double the walsender's cost, so a small read is followed by a pause.
 const GATHER: Duration = Duration::from_millis(10);
 const LARGE_READ: usize = 256 << 10;
-
-#[derive(Clone, Copy)]
-pub enum Envelope {
-    Replication,
-    CopyRow,
-}
-
-pub enum Piece {
-    Messages(Envelope, Frames),
-    Oversized(Envelope, Bytes),
-    Reached(Lsn),
-}
-
-pub enum Item<'a> {
-    Message(&'a [u8]),
-    /// The first bytes of a message.
-    Oversized(&'a [u8]),
-    /// Every commit before this has been sent.
-    Reached(Lsn),
-    Nothing,
-}
-
-impl Envelope {
-    #[inline]
-    fn open(self, frame: &[u8]) -> Option<Item<'_>> {
-        match (self, frame) {
-            (Self::Replication, [b'w', ..]) => frame.get(25..).map(Item::Message),
-            (Self::Replication, _) => keepalive(frame).map(|(position, _)| Item::Reached(position)),
-            (Self::CopyRow, [0, 1, ..]) => frame.get(6..).map(Item::Message),
-            (Self::CopyRow, [0xff, 0xff]) => Some(Item::Nothing),
-            (Self::CopyRow, _) => self.open(frame.strip_prefix(COPY_HEADER)?),
-        }
-    }
-}
-
-/// How far the walsender has read, and whether it wants an answer.
-fn keepalive(frame: &[u8]) -> Option<(Lsn, bool)> {
-    let mut body = frame.strip_prefix(b"k")?;
-    Some((Lsn(body.try_get_u64().ok()?), *body.last()? == 1))
-}
-
-impl Piece {
-    fn new(envelope: Envelope, copied: Copied) -> Option<Self> {
-        match copied {
-            Copied::Data(frames) => Some(Self::Messages(envelope, frames)),
-            Copied::Oversized(start) => Some(Self::Oversized(envelope, start)),
-            Copied::Done => None,
-        }
-    }
-
-    pub fn bytes(&self) -> usize {
-        if let Self::Messages(_, frames) = self { frames.bytes() } else { 64 }
-    }
-
-    /// `None` stands for one that is malformed.
-    pub fn items(&self) -> impl Iterator<Item = Option<Item<'_>>> {
-        let (frames, single) = match self {
-            Self::Messages(envelope, frames) => (Some(frames.iter().map(|frame| envelope.open(frame))), None),
-            Self::Reached(position) => (None, Some(Some(Item::Reached(*position)))),
-            Self::Oversized(envelope, start) => match envelope.open(start) {
-                Some(Item::Message(start)) => (None, Some(Some(Item::Oversized(start)))),
-                _ => (None, Some(None)),
-            },
-        };
-        frames.into_iter().flatten().chain(single)
-    }
-
-    pub fn skip(&mut self, items: usize) {
-        if let Self::Messages(_, frames) = self {
-            frames.skip(items);
-        }
-    }
-}
 
 #[derive(Clone)]
 pub struct Options {
@@ -125,7 +52,7 @@ impl Feed {
     /// Sends the transactions that commit at `from` or later, and perhaps some earlier ones.
     pub async fn start(wire: Wire, options: Options, from: Lsn, is_binary: bool) -> Result<Self> {
         let (sender, pieces) = queue::queue(QUEUE_BYTES);
-        let mut worker = Worker { wire, options, from, is_binary, is_streaming: false, received: Lsn(0) };
+        let mut worker = Worker { wire, options, from, is_binary, mode: Mode::Sql, received: Lsn(0) };
         let slice = worker.next_slice().await?;
         if slice.is_none() {
             worker.start_streaming().await?;
@@ -134,7 +61,10 @@ impl Feed {
         let stopped = stop.clone();
         let task = tokio::spawn(async move {
             match stopped.run_until_cancelled(worker.run(slice, &sender)).await {
-                Some(Err(error)) => {
+                Some(Err(mut error)) => {
+                    if error.code == "object_missing" && error.message.contains("publication") {
+                        error = publication_lost(&worker.options.publication);
+                    }
                     sender.fail(error.clone());
                     Err(error)
                 }
@@ -155,12 +85,20 @@ impl Feed {
     }
 }
 
+#[derive(PartialEq)]
+enum Mode {
+    Sql,
+    /// In a statement that is not worth waiting for when the session ends.
+    Copying,
+    Streaming,
+}
+
 struct Worker {
     wire: Wire,
     options: Options,
     from: Lsn,
     is_binary: bool,
-    is_streaming: bool,
+    mode: Mode,
     received: Lsn,
 }
 
@@ -177,21 +115,29 @@ impl Worker {
                 Err(error) => return Err(error),
             };
             self.pass_slice(first, end, sender).await?;
-            // The next call starts at the slot's position, which moves only as the log catches up.
-            let is_last = self.slot().await?.flushed.bytes_since(end) < LONG_BACKLOG;
-            let (patience, slack) =
-                if is_last { (Duration::from_millis(500), 0) } else { (Duration::from_secs(5), SLICE / 16) };
-            let _ = timeout(
-                patience,
-                self.options.released.wait_for(|released| end.bytes_since(*released) <= slack),
-            )
-            .await;
+            self.await_release().await?;
+            self.advance().await?;
             slice = self.next_slice().await?;
         }
-        if !self.is_streaming {
+        if self.mode != Mode::Streaming {
             self.start_streaming().await?;
         }
         self.stream(sender).await
+    }
+
+    /// Whatever comes next decodes from the slot's position, which moves only as the log catches up.
+    async fn await_release(&mut self) -> Result<()> {
+        let is_last = self.slot().await?.flushed.bytes_since(self.from) < LONG_BACKLOG;
+        let (patience, slack) = if is_last { (1, 0) } else { (5, SLICE / 16) };
+        let deadline = Instant::now() + Duration::from_secs(patience);
+        let is_awaited = || is_last && self.options.link.awaited.lock().last() > Some(&self.from);
+        while self.from.bytes_since(*self.options.released.borrow()) > slack
+            && !is_awaited()
+            && Instant::now() < deadline
+        {
+            sleep(GATHER).await;
+        }
+        Ok(())
     }
 
     async fn slot(&mut self) -> Result<Slot> {
@@ -204,15 +150,9 @@ impl Worker {
         if !self.options.may_peek {
             return Ok(None);
         }
-        let mut slot = self.slot().await?;
-        if slot.flushed.bytes_since(self.from) < LONG_BACKLOG {
-            return Ok(None);
-        }
-        if *self.options.released.borrow() > slot.confirmed {
-            self.advance().await?;
-            slot = self.slot().await?;
-        }
-        let pays = self.from.bytes_since(slot.confirmed) <= SLICE / 8
+        let slot = self.slot().await?;
+        let pays = slot.flushed.bytes_since(self.from) >= LONG_BACKLOG
+            && self.from.bytes_since(slot.confirmed) <= SLICE / 8
             && self.from.bytes_since(slot.restart) <= SLICE;
         Ok(pays.then_some(slot.flushed.min(Lsn(self.from.0 + SLICE))))
     }
@@ -225,6 +165,7 @@ impl Worker {
         let sql = format!(
             "COPY (SELECT data FROM pg_logical_slot_peek_binary_changes({slot}, '{end}', NULL, {options})) TO STDOUT (FORMAT binary)"
         );
+        self.mode = Mode::Copying;
         within(LONG_PATIENCE, self.wire.start_copy(&sql)).await?;
         let first = within(LONG_PATIENCE, self.wire.copied()).await;
         if first.is_err() {
@@ -240,8 +181,8 @@ impl Worker {
             copied = within(PATIENCE, self.wire.copied()).await?;
         }
         within(PATIENCE, self.wire.results()).await?;
+        (self.from, self.mode) = (end, Mode::Sql);
         sender.send(Piece::Reached(end), 64).await;
-        self.from = end;
         Ok(())
     }
 
@@ -261,7 +202,7 @@ impl Worker {
         let (slot, released) = (literal(&self.options.link.slot), *self.options.released.borrow());
         let sql = format!(
             "SELECT pg_replication_slot_advance(slot_name, '{released}') FROM pg_replication_slots
-             WHERE slot_name = {slot} AND confirmed_flush_lsn < '{released}'"
+             WHERE slot_name = {slot} AND NOT active AND confirmed_flush_lsn < '{released}'"
         );
         within(LONG_PATIENCE, self.wire.query(&sql)).await.map(drop)
     }
@@ -275,8 +216,9 @@ impl Worker {
             identifier(&self.options.link.slot),
             self.from
         );
+        self.mode = Mode::Copying;
         within(PATIENCE, self.wire.start_copy(&command)).await?;
-        self.is_streaming = true;
+        self.mode = Mode::Streaming;
         Ok(())
     }
 
@@ -340,14 +282,16 @@ impl Worker {
     }
 
     async fn finish(mut self) -> Result<()> {
-        if self.is_streaming {
-            self.confirm(false).await?;
+        match self.mode {
+            Mode::Streaming => {}
+            Mode::Copying => self.wire = link::connect(&self.options.link.config, Purpose::Queries).await?,
+            Mode::Sql if self.wire.is_idle() => {}
+            Mode::Sql => drop(within(LONG_PATIENCE, self.wire.results()).await?),
+        }
+        if self.mode == Mode::Streaming {
+            self.confirm(false).await?
         } else {
-            if !self.wire.is_idle() {
-                self.wire = link::connect(&self.options.link.config, Purpose::Queries).await?;
-                Slot::seize(&mut self.wire, &self.options.link.slot).await?;
-            }
-            self.advance().await?;
+            self.advance().await?
         }
         link::close(self.wire).await;
         Ok(())

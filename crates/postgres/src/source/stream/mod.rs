@@ -7,6 +7,7 @@ mod feed;
 mod identify;
 mod open;
 mod pgoutput;
+mod piece;
 mod queue;
 mod tables;
 mod watcher;
@@ -23,9 +24,10 @@ use wakelog_model::source::{ChangeStream, Cursor, Event};
 use wakelog_model::{Error, Result};
 
 use self::decoder::{Decoder, Pause};
-use self::feed::{Feed, Piece};
+use self::feed::Feed;
 pub use self::identify::Doubt;
 pub use self::open::open;
+use self::piece::Piece;
 use self::watcher::Watcher;
 use super::link::{self, Link};
 use super::position::Lsn;
@@ -94,6 +96,10 @@ impl Pump {
 
     async fn run(&mut self, mut decoder: Decoder, sender: &queue::Sender<Event>) -> Result<()> {
         let mut unfinished = None;
+        // A backlog may take long to start coming, and the tables' definitions need not wait for it.
+        if decoder.is_between_transactions() {
+            self.boundary(&mut decoder, sender).await?;
+        }
         loop {
             self.hand_out(&mut decoder, sender).await;
             if decoder.is_between_transactions() && self.due(&decoder) <= Instant::now() {
@@ -110,12 +116,11 @@ impl Pump {
                     () = sleep_until(due), if decoder.is_between_transactions() => continue,
                 },
             };
-            let (bytes, pause, rest);
-            bytes = piece.bytes();
+            let (bytes, is_due) = (piece.bytes(), due <= Instant::now());
             let decode =
                 |(decoder, piece, is_due): &mut (Decoder, Piece, bool)| decoder.decode(piece, *is_due);
-            ((decoder, rest, _), pause) =
-                crunch((decoder, piece, due <= Instant::now()), bytes, decode).await?;
+            let ((returned, rest, _), pause) = crunch((decoder, piece, is_due), bytes, decode).await?;
+            decoder = returned;
             match pause {
                 Pause::Drained => {}
                 Pause::Committed => unfinished = Some((rest, share)),
