@@ -49,7 +49,13 @@ impl Blob for Object {
     }
 
     async fn ranges(&self, ranges: &[Range<u64>]) -> Result<Vec<Bytes>> {
-        self.store.get_ranges(&self.name, ranges).await?.ok_or_else(|| missing(&self.location()))
+        match self.store.get_ranges(&self.name, ranges).await {
+            Ok(pieces) => pieces.ok_or_else(|| missing(&self.location())),
+            Err(error) => match self.store.size(&self.name).await {
+                Ok(Some(size)) if size < self.size => Err(damaged(&self.location(), "it has been cut short")),
+                _ => Err(error),
+            },
+        }
     }
 }
 

@@ -84,6 +84,13 @@ impl Chain {
     /// `None` means that another writer has gone on. It may have done so from this very record, so
     /// files that the record names must stay. An error of kind `Unknown` may also have landed.
     pub async fn append(&self, after: Option<Link>, bytes: Bytes) -> Result<Option<Link>> {
+        // Not the fence, which follows the write. It keeps a record out of a chain that was restored
+        // to an earlier end, where it would pass for the latest.
+        if let Some(link) = after
+            && !self.holds(link).await?
+        {
+            return Ok(None);
+        }
         self.add(Record::new(after.map_or(1, |link| link.number + 1), bytes), after).await
     }
 
@@ -170,9 +177,11 @@ impl Chain {
             Naming::Flat { prefix, suffix } => (prefix, suffix),
         };
         let entries = self.store.list(folder).await?;
-        let numbers = entries
-            .iter()
-            .filter_map(|entry| entry.name.strip_prefix(prefix)?.strip_suffix(suffix)?.parse().ok());
+        let numbers = entries.iter().filter_map(|entry| {
+            let number = entry.name.strip_prefix(prefix)?.strip_suffix(suffix)?.parse().ok()?;
+            // `v01` and `v+1` parse too, but could never be read.
+            (self.name(number).rsplit('/').next() == Some(&entry.name)).then_some(number)
+        });
         let mut numbers: Vec<u64> = numbers.collect();
         numbers.sort_unstable();
         Ok(numbers)
