@@ -41,13 +41,18 @@ pub(crate) struct Cut {
 }
 
 impl Cut {
-    /// Takes a table out of its folder, whose versions go up to `head`.
+    /// Takes out a table whose folder has versions up to `head`, and leaves that folder as it is.
+    pub fn forget(&mut self, table: TableId, head: u64) -> Option<(TableName, u64)> {
+        let Shown { name, version, .. } = self.tables.remove(&table)?;
+        let last = head.max(version) + VERSION_GAP;
+        self.floor = self.floor.max(last);
+        Some((name, last))
+    }
+
+    /// Like [`Cut::forget`], but has the table's files deleted in time.
     pub fn vacate(&mut self, table: TableId, head: u64, kept_until: Micros) {
-        if let Some(Shown { name, version, .. }) = self.tables.remove(&table) {
-            let last = head.max(version) + VERSION_GAP;
-            self.floor = self.floor.max(last);
-            self.remains.push(Remains { name, last, kept_until });
-        }
+        let forgotten = self.forget(table, head);
+        self.remains.extend(forgotten.map(|(name, last)| Remains { name, last, kept_until }));
     }
 
     /// A new table may share its commit with the departure of the one before it, and then starts lower.

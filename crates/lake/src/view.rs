@@ -1,5 +1,7 @@
 //! Reading a lake, with each owner's tables as one commit left them.
 
+use std::collections::BTreeMap;
+
 use arrow::datatypes::SchemaRef;
 use roaring::RoaringBitmap;
 use wakelog_keyed::BatchStream;
@@ -16,7 +18,8 @@ use crate::iceberg::{DataFile, manifest, vector};
 /// The lake at one moment. It can be read for at least the grace period.
 pub struct View {
     lake: Store,
-    tables: Vec<Shown>,
+    /// Two owners name one table if it was taken from the first by hand.
+    tables: BTreeMap<TableName, Vec<Shown>>,
 }
 
 pub struct TableView {
@@ -33,25 +36,25 @@ impl View {
             let error = error.with_fix("check the path, or deliver to it first with `wakelog run`");
             return Err(Error { code: "lake_missing".into(), ..error });
         }
-        let mut tables = Vec::new();
+        let mut tables: BTreeMap<_, Vec<_>> = BTreeMap::new();
         for owner in owners {
-            tables.extend(
-                Cuts::new(lake, &owner).recent().await?.into_iter().flat_map(|cut| cut.tables.into_values()),
-            );
+            for shown in Cuts::new(lake, &owner).recent().await?.unwrap_or_default().tables.into_values() {
+                tables.entry(shown.name.clone()).or_default().push(shown);
+            }
         }
         Ok(Self { lake: lake.clone(), tables })
     }
 
-    pub fn names(&self) -> std::collections::BTreeSet<&TableName> {
-        self.tables.iter().map(|shown| &shown.name).collect()
+    /// In order.
+    pub fn names(&self) -> impl Iterator<Item = &TableName> {
+        self.tables.keys()
     }
 
     /// `None` if the view has no such table. One that has gone since then is a passing error.
     pub async fn table(&self, name: &TableName) -> Result<Option<TableView>> {
         let catalog = Catalog::new(Folder::of(&self.lake, name));
         let mut outcome = Ok(None);
-        // Two owners name one table if it was taken from the first by hand.
-        for shown in self.tables.iter().filter(|shown| shown.name == *name) {
+        for shown in self.tables.get(name).into_iter().flatten() {
             let version = catalog.read(shown.version).await?;
             if let Some(version) = version.filter(|version| version.metadata.table_uuid == shown.uuid) {
                 let files = manifest::read(&catalog.folder, version.snapshot()).await?.files;

@@ -11,7 +11,7 @@ use wakelog_model::{Clock, Error, Micros, Result, TableId, TableName};
 use wakelog_store::Store;
 
 use crate::Settings;
-use crate::catalog::Catalog;
+use crate::catalog::{Catalog, Version};
 use crate::change::{Change, UPLOAD_BYTES};
 use crate::cut::{Cut, Publisher};
 use crate::folder::{Attempt, Folder};
@@ -92,7 +92,7 @@ impl LakeWriter {
         for (id, outcome) in for_tables(reads).await.map_err(|error| Error { table: None, ..error })? {
             match outcome {
                 Ok(Some(table)) => _ = self.tables.insert(id, table),
-                Ok(None) => self.cut.vacate(id, 0, self.now() + self.shared.settings.grace_micros()),
+                Ok(None) => _ = self.cut.forget(id, 0),
                 Err(error) => _ = self.unusable.insert(id, error),
             }
         }
@@ -157,13 +157,18 @@ impl LakeWriter {
             .head()
             .await
             .map_err(|error| if error.code == "file_damaged" { taken() } else { error })?;
-        let is_free = match &head {
-            // What a failed commit has left, or a table that this commit takes elsewhere.
-            Some(head) => head.version.as_ref().is_some_and(|version| {
-                version.marks.owner.id == self.shared.owner.id
-                    && !settled.contains(&*version.metadata.table_uuid)
-            }),
+        let is_free = match head.as_ref().map(|head| &head.version) {
             None => !catalog.has_foreign_files().await?,
+            Some(Some(Version { metadata, marks }))
+                if marks.owner.id == self.shared.owner.id && !settled.contains(&*metadata.table_uuid) =>
+            {
+                // A table that this commit takes elsewhere, or what a failed one has left. Any other
+                // was put back by hand, and may hold history that the log has not.
+                self.cut.tables.values().any(|shown| shown.uuid == metadata.table_uuid)
+                    || metadata.last_sequence_number == 1
+                    || catalog.announced().await?.is_none()
+            }
+            Some(_) => false,
         };
         if !is_free {
             return Err(taken());

@@ -33,7 +33,7 @@ impl Catalog {
     }
 
     pub fn resolve(&self, schema: &str, table: &str) -> Result<&TableName> {
-        let all = self.0.names();
+        let all: Vec<_> = self.0.names().collect();
         let matches = |name: &&TableName| name.name == table && (schema == BARE || name.schema == schema);
         let found: Vec<_> = all.iter().copied().filter(matches).collect();
         let given = if schema == BARE { quoted(table) } else { spelled(&TableName::new(schema, table)) };
@@ -46,7 +46,7 @@ impl Catalog {
                     (_, true) => "it has no tables yet; `wakelog status` shows what is on its way".into(),
                     (false, _) => format!("write {}", list(alike, " or ")),
                     (true, _) => {
-                        format!("SHOW TABLES lists them; it has {}", list(all.into_iter().collect(), ", "))
+                        format!("SHOW TABLES lists them; it has {}", list(all, ", "))
                     }
                 };
                 Err(mistake("table_unknown", format_args!("the lake has no table {given}")).with_fix(fix))
@@ -78,7 +78,7 @@ impl fmt::Debug for Catalog {
 
 impl CatalogProvider for Catalog {
     fn schema_names(&self) -> Vec<String> {
-        self.0.names().iter().map(|name| &name.schema).collect::<BTreeSet<_>>().into_iter().cloned().collect()
+        self.0.names().map(|name| &name.schema).collect::<BTreeSet<_>>().into_iter().cloned().collect()
     }
 
     fn schema(&self, name: &str) -> Option<Arc<dyn SchemaProvider>> {
@@ -89,7 +89,7 @@ impl CatalogProvider for Catalog {
 #[async_trait]
 impl SchemaProvider for Schema {
     fn table_names(&self) -> Vec<String> {
-        let names = self.catalog.0.names().into_iter().filter(|name| name.schema == self.name);
+        let names = self.catalog.0.names().filter(|name| name.schema == self.name);
         names.map(|name| name.name.clone()).collect()
     }
 

@@ -1,17 +1,18 @@
-//! Makes literals mean what they do in PostgreSQL, where DataFusion alone would miss rows.
+//! Makes literals mean what they do in PostgreSQL, where DataFusion alone would miss rows or fail.
 
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use arrow::datatypes::{DataType, Field, FieldRef};
+use arrow::datatypes::{DataType, Field, FieldRef, TimeUnit};
 use datafusion::common::tree_node::Transformed;
 use datafusion::common::{DFSchema, Result, ScalarValue, plan_datafusion_err};
 use datafusion::config::ConfigOptions;
 use datafusion::logical_expr::expr_rewriter::FunctionRewrite;
 use datafusion::logical_expr::planner::TypePlanner;
 use datafusion::logical_expr::{BinaryExpr, Cast, Expr, ExprSchemable, Operator, lit};
-use datafusion::sql::sqlparser::ast;
+use datafusion::sql::sqlparser::ast::{self, TimezoneInfo as Zone};
 use uuid::Uuid;
+use wakelog_model::Type;
 
 const UUID_MARK: &str = "wakelog.uuid";
 
@@ -24,7 +25,16 @@ pub(crate) struct Literals;
 
 impl TypePlanner for Literals {
     fn plan_type_field(&self, sql_type: &ast::DataType) -> Result<Option<FieldRef>> {
-        Ok((*sql_type == ast::DataType::Uuid).then(|| Arc::new(uuid_field(""))))
+        use ast::DataType as Sql;
+        // In DataFusion's nanoseconds, times do not compare with the lake's and years end in 2262.
+        let ty = match sql_type {
+            Sql::Uuid => return Ok(Some(Arc::new(uuid_field("")))),
+            Sql::Time(None, Zone::None | Zone::WithoutTimeZone) => Type::Time,
+            Sql::Timestamp(None, Zone::None | Zone::WithoutTimeZone) => Type::Timestamp,
+            Sql::Timestamp(None, Zone::Tz | Zone::WithTimeZone) => Type::TimestampTz,
+            _ => return Ok(None),
+        };
+        Ok(Some(Arc::new(Field::new("", ty.arrow(), true))))
     }
 }
 
@@ -58,11 +68,22 @@ impl FunctionRewrite for Literals {
         let fields: Vec<_> = operands.iter().map(|operand| Some(operand.to_field(schema).ok()?.1)).collect();
         let has_float = fields.iter().flatten().any(|field| field.data_type().is_floating());
         let has_uuid = fields.iter().flatten().any(|field| field.metadata().contains_key(UUID_MARK));
+        let zone = fields.iter().flatten().find_map(|field| match field.data_type() {
+            DataType::Timestamp(_, zone) => Some(zone.clone()),
+            _ => None,
+        });
         let mut changed = false;
         for (operand, field) in operands.into_iter().zip(fields) {
-            // DataFusion would turn the float into a decimal, which loses small values and fails on NaN.
-            if has_float && field.is_some_and(|field| field.data_type().is_decimal()) {
-                *operand = Expr::Cast(Cast::new(Box::new(std::mem::take(operand)), DataType::Float64));
+            let common = match (field.as_ref().map(|field| field.data_type()), &zone) {
+                // DataFusion would turn the float into a decimal, which loses small values and fails on NaN.
+                (Some(ty), _) if has_float && ty.is_decimal() => Some(DataType::Float64),
+                (Some(DataType::Utf8 | DataType::Date32), Some(zone)) => {
+                    Some(DataType::Timestamp(TimeUnit::Microsecond, zone.clone()))
+                }
+                _ => None,
+            };
+            if let Some(common) = common {
+                *operand = Expr::Cast(Cast::new(Box::new(std::mem::take(operand)), common));
                 changed = true;
             }
             // Other text stays as it is: `coalesce(id, 'none')` is no mistake.

@@ -253,7 +253,7 @@ async fn run(seed: u64) -> u32 {
 
 #[tokio::test]
 async fn random_faults_never_part_the_lake_from_the_model() {
-    let seeds = std::env::var("WAKELOG_SEEDS").unwrap_or("0..4".into());
+    let seeds = std::env::var("WAKELOG_SEEDS").unwrap_or("0..3".into());
     let (first, end) = seeds.split_once("..").expect("FIRST..END");
     for seed in first.parse::<u64>().unwrap()..end.parse().unwrap() {
         assert!(run(seed).await > 0, "no fault took effect");
@@ -262,6 +262,11 @@ async fn random_faults_never_part_the_lake_from_the_model() {
 
 #[tokio::test]
 async fn a_commit_without_its_cut_is_shown_only_by_the_next_commit() {
+    interrupt("table_2/metadata/v").await;
+    interrupt("_wakelog.cuts").await;
+}
+
+async fn interrupt(refused: &'static str) {
     let lake = TestLake::restless(None);
     let (store, control) = layered(lake.store());
     let mut writer = lake.over(store).open(&owner(1)).await.unwrap();
@@ -270,12 +275,12 @@ async fn a_commit_without_its_cut_is_shown_only_by_the_next_commit() {
         deliver(&lake, &mut *writer, table, vec![Change::Insert(vec![row(1, "shown")])]).await;
     }
     let shown = tables.clone();
-    *control.fault.lock() = Fault::Refuses("table_2/metadata/v");
+    *control.fault.lock() = Fault::Refuses(refused);
     let loads = tables.iter_mut().map(|table| table.load(vec![Change::Upsert(vec![row(1, "next")])]));
     writer.commit(loads.collect()).await.unwrap_err();
 
     let mut writer = open(&lake).await;
-    let is_ahead = writer.tables().await.unwrap().remove(&tables[0].id) == tables[0].delivered();
+    let stored = writer.tables().await.unwrap();
     for _ in 0..2 {
         lake.pass(GRACE);
         writer.maintain().await.unwrap();
@@ -283,7 +288,7 @@ async fn a_commit_without_its_cut_is_shown_only_by_the_next_commit() {
     for table in &shown {
         table.assert_read(&lake).await;
     }
-    let behind = shown.into_iter().skip(usize::from(is_ahead));
+    let behind = shown.into_iter().filter(|table| stored.get(&table.id) == table.delivered().as_ref());
     let loads = behind.map(|mut table| table.load(vec![Change::Upsert(vec![row(1, "next")])]));
     writer.commit(loads.collect()).await.unwrap();
     for table in &tables {

@@ -91,6 +91,23 @@ async fn lost_cuts_are_made_again_from_the_tables() {
 }
 
 #[tokio::test]
+async fn a_table_that_was_put_back_by_hand_is_not_replaced() {
+    let lake = TestLake::restless(None);
+    let mut table = filled(&lake, 1).await;
+    deliver(&lake, &mut *open(&lake).await, &mut table, vec![Upsert(vec![row(1, "history")])]).await;
+    let (folder, aside) = (lake.folder(&table.layout.name), lake.path.with_file_name("aside"));
+    std::fs::rename(&folder, &aside).unwrap();
+    open(&lake).await.commit(vec![]).await.unwrap();
+    std::fs::rename(&aside, &folder).unwrap();
+
+    let mut writer = open(&lake).await;
+    writer.maintain().await.unwrap();
+    let error = writer.commit(vec![Table::simple(1, Mode::Merge).load(vec![])]).await.unwrap_err();
+    assert_eq!(error.code, "table_exists");
+    table.assert_read(&lake.read_by(Some(wakelog_testkit::Reader::DuckDb))).await;
+}
+
+#[tokio::test]
 async fn a_damaged_table_is_named_and_stops_alone() {
     for end in [".metadata.json", ".avro", ".puffin", ".parquet"] {
         let lake = TestLake::new(None);

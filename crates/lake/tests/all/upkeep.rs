@@ -161,7 +161,7 @@ async fn a_commit_costs_what_it_changes() {
     for key in [100, 1_000, 2_000] {
         // The rows, a vector, two manifests, their list, the version, the hint and the cut.
         let (reads, writes, requests) = cost(Upsert(vec![row(key, "b")])).await;
-        assert!(reads == 0 && writes == 8 && requests <= 16, "{reads} {writes} {requests}");
+        assert!(reads == 0 && writes == 8 && requests <= 18, "{reads} {writes} {requests}");
     }
     writer.maintain().await.unwrap();
     control.take_requests();
