@@ -115,6 +115,10 @@ impl Engine {
         self.store.child("sources").child(source)
     }
 
+    pub(crate) fn skipped_folder(&self, destination: &str) -> Store {
+        self.store.child("skipped").child(destination)
+    }
+
     pub(crate) fn delivery_folder(&self, destination: &str, source: &str) -> Store {
         self.store.child("destinations").child(destination).child(source)
     }

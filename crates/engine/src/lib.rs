@@ -6,7 +6,8 @@
 //! ```text
 //! orders/, keys/, history/             documents that any process may change
 //! sources/<name>/                      the log, and the capture's report
-//! destinations/<name>/<source>/        the delivery's own state, its report, and rows set aside
+//! destinations/<name>/<source>/        the delivery's own state and its report
+//! skipped/<name>/<source>/             rows that `skip` has set aside
 //! ```
 
 pub mod history;

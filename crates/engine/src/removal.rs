@@ -39,18 +39,33 @@ impl Engine {
         Ok(())
     }
 
-    /// Every owner under which this store has delivered to a destination.
-    pub async fn owners(&self, destination: &str) -> Result<Vec<Owner>> {
+    /// Every owner under which this store has delivered to a destination, from one source or from any.
+    pub async fn owners(&self, destination: &str, source: Option<&str>) -> Result<Vec<Owner>> {
+        let folders = match source {
+            Some(source) => vec![self.delivery_folder(destination, source)],
+            None => self.deliveries_to(destination).await?,
+        };
         let mut owners = Vec::new();
-        for folder in self.deliveries_to(destination).await? {
+        for folder in folders {
             owners.extend(Ledger::open(&folder).read().await?.owners.iter().cloned());
         }
         Ok(owners)
     }
 
-    /// Deletes all that the store holds for a retired name: a source's log, or a destination's state,
-    /// with its hold on history and the rows that it set aside.
-    pub async fn erase(&self, name: &str) -> Result<()> {
+    /// As [`Engine::erase`], for one source that no longer feeds a destination.
+    pub async fn erase_delivery(&self, destination: &str, source: &str, purge: bool) -> Result<()> {
+        if purge {
+            self.skipped_folder(destination).delete_folder(source).await?;
+        }
+        self.store.child("destinations").child(destination).delete_folder(source).await
+    }
+
+    /// Deletes what the store holds for a retired name: a source's log, or a destination's state with
+    /// its hold on history. Rows that were set aside go only with `purge`.
+    pub async fn erase(&self, name: &str, purge: bool) -> Result<()> {
+        if purge {
+            self.store.child("skipped").delete_folder(name).await?;
+        }
         self.store.child("sources").delete_folder(name).await?;
         self.store.child("destinations").delete_folder(name).await?;
         self.order(name, |orders, _| {

@@ -52,6 +52,8 @@ pub(crate) type Bell = watch::Sender<bool>;
 impl Engine {
     /// Returns when every task has ended: at `cancel`, after a takeover, or with `once` when caught up.
     /// It fails only if nothing could be started.
+    ///
+    /// A source with no log must have passed its `check`, or it would take a slot that is another store's.
     pub async fn run(self: &Arc<Self>, options: &RunOptions, cancel: CancellationToken) -> Result<Outcome> {
         let defined = |name: &&String| {
             self.config.sources.contains_key(*name) || self.config.destinations.contains_key(*name)

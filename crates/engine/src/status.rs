@@ -191,7 +191,9 @@ impl Engine {
         let whole =
             own_state(error.as_ref(), orders.paused, state.is_none_or(|state| state.head.next_position == 1));
         let entries = || state.into_iter().flat_map(|state| state.tables.values());
-        let captured = entries().filter(|entry| entry.table.presence == Presence::Captured);
+        let captured = entries().filter(|entry| {
+            entry.table.presence == Presence::Captured && !orders.own(name, entry.table.id).removed
+        });
         let tables = captured.map(|Entry { table, tally }| {
             let asked = orders.table(name, table.id);
             let ordered = asked.backfill > table.backfill_order

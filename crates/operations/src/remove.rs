@@ -85,10 +85,9 @@ impl Workspace {
             Scope::Unused { .. } => Ok(Removal::default()),
             Scope::Table { name, role, table } => self.remove_table(name, *role, table, purge).await,
             Scope::Delivery { destination, source, endpoint } => {
-                let mut owners = engine.owners(destination).await?;
-                owners.retain(|owner| owner.label.split(' ').next() == Some(source));
+                let owners = engine.owners(destination, Some(source)).await?;
                 let removal = engine.surroundings.destination(endpoint)?.remove(Some(&owners), purge).await;
-                engine.store.child("destinations").child(destination).delete_folder(source).await?;
+                engine.erase_delivery(destination, source, purge).await?;
                 Ok(removal)
             }
             Scope::Name { name, role: Role::Source, endpoint } => {
@@ -166,7 +165,7 @@ impl Workspace {
     }
 
     async fn owners(&self, name: &str) -> Result<Vec<Owner>> {
-        let mut owners = self.engine.owners(name).await?;
+        let mut owners = self.engine.owners(name, None).await?;
         owners.extend(self.saved.0.get(name).into_iter().flat_map(|entry| entry.owners.clone()));
         owners.sort();
         owners.dedup();
@@ -192,7 +191,7 @@ impl Workspace {
         };
         self.vault.document.update(update).await?;
         if purge || role == Role::Destination {
-            self.engine.erase(name).await?;
+            self.engine.erase(name, purge).await?;
         }
         if let Some(cause) = &removal.cause {
             let errors = vec![cause.clone().with_fix(removal.left.join("\n"))];
@@ -271,10 +270,10 @@ impl Workspace {
         let data = |role| match (role, purge) {
             (Role::Source, false) => "Its log and the delivered tables stay.",
             (Role::Source, true) => "Its log is deleted. Delivered tables stay, but can never be continued.",
-            (Role::Destination, false) => {
-                "The delivered tables stay. Rows that `skip` set aside are deleted."
+            (Role::Destination, false) => "The delivered tables stay.",
+            (Role::Destination, true) => {
+                "The delivered tables are deleted, with any history in them and any rows that `skip` set aside."
             }
-            (Role::Destination, true) => "The delivered tables are deleted, with any history in them.",
         };
         let made = |role, endpoint, whose: &str| {
             let what = if role == Role::Source { "to capture changes from" } else { "to deliver to" };

@@ -191,7 +191,7 @@ pub(crate) fn set_endpoint(config: &mut Config, name: &str, endpoint: Endpoint) 
 pub(crate) async fn has_started(engine: &Engine, role: Role, name: &str) -> bool {
     match role {
         Role::Source => engine.log(name).state().await.map_or(true, |state| state.is_some()),
-        Role::Destination => engine.owners(name).await.map_or(true, |owners| !owners.is_empty()),
+        Role::Destination => engine.owners(name, None).await.map_or(true, |owners| !owners.is_empty()),
     }
 }
 

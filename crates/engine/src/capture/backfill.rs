@@ -19,6 +19,7 @@ use wakelog_model::meta::Op;
 use wakelog_model::source::{Mark, Plan};
 use wakelog_model::{Error, ErrorKind, Result};
 
+use super::ahead::Ahead;
 use super::copy::{Chunk, Errand, News, OUTDATED, is_read_whole};
 use super::spool::Spool;
 use super::table::{Captured, Setting};
@@ -76,8 +77,9 @@ impl Captured {
         setting: &Setting<'_>,
     ) -> Result<()> {
         if self.table.ahead_until.take_if(|until| *until <= mark).is_some() {
-            self.changed = true;
+            (self.ahead, self.changed) = (Ahead::default(), true);
         }
+        self.ahead.reach(mark);
         if self.table.backfill.is_none() || !self.table.is_captured() {
             return Ok(());
         }
@@ -100,7 +102,17 @@ impl Captured {
         match &self.stage {
             Stage::Idle if self.retry_at.is_some_and(|at| at > Instant::now()) => {}
             Stage::Idle if backfill.plan.is_some() => self.start_reading(state, setting).await?,
-            Stage::Idle => self.stage = Stage::Planning(setting.tools.plan(self.table.source.clone())),
+            Stage::Idle => {
+                if self.table.filled || self.table.generation > 1 {
+                    tracing::info!(
+                        "{}: reading {} again: {}",
+                        setting.source,
+                        self.table.name(),
+                        backfill.reason
+                    );
+                }
+                self.stage = Stage::Planning(setting.tools.plan(self.table.source.clone()));
+            }
             Stage::Waiting(plan) if plan.after <= mark && !self.awaits_commit(mark) => {
                 let plan = plan.clone();
                 self.table.backfill.iter_mut().for_each(|backfill| backfill.plan = Some(plan.clone()));

@@ -1,12 +1,11 @@
 //! A table's streamed changes, from the source's batch to pending rows.
 
-use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, UInt32Array};
 use arrow::compute::take_arrays;
 use roaring::RoaringBitmap;
-use wakelog_keyed::Keys;
+use wakelog_keyed::{Key, Keys};
 use wakelog_log::{BackfillKind, Body, Keying, Novelty, Output, Segment};
 use wakelog_model::meta::Op;
 use wakelog_model::source::{Changes, Part};
@@ -114,12 +113,10 @@ impl Captured {
 
     async fn log_partial(&mut self, ordered: Ordered, setting: &Setting<'_>) -> Result<()> {
         let shaper = self.shaper.clone();
-        let (in_doubt, is_ahead) = (self.is_in_doubt(), self.table.ahead_until.is_some());
-        let mut origins = Origins::plan(&ordered, &shaper, |key, moved| {
-            let trusted = !(moved && is_ahead) && (!in_doubt || self.stage.has_touched(key));
-            self.versions.as_ref().filter(|_| trusted)?.get(key)
-        })?;
-        let fetched = self.fetch(&ordered, origins.missing(&ordered), setting).await?;
+        let trusted = |key: Key<'_>| !self.is_in_doubt() || self.stage.has_touched(key);
+        let find = |key: Key<'_>| self.versions.as_ref().filter(|_| trusted(key))?.get(key);
+        let mut origins = Origins::plan(&ordered, &shaper, find, &self.ahead)?;
+        let fetched = self.fetch(&ordered, &origins, setting).await?;
         origins.found(&ordered, &fetched);
         // Even a row that is left out may have moved from one chunk to another.
         if let Stage::Reading(reading) = &mut self.stage {
@@ -139,20 +136,22 @@ impl Captured {
         Ok(())
     }
 
-    /// Asks the source for these rows' values in these columns.
+    /// Asks the source for the values that are nowhere else.
     async fn fetch(
         &mut self,
         ordered: &Ordered,
-        (rows, mut columns): (Vec<u32>, BTreeSet<usize>),
+        origins: &Origins,
         setting: &Setting<'_>,
     ) -> Result<Versions> {
+        let (rows, mut columns) = origins.missing(ordered);
         if rows.is_empty() {
             return Ok(Versions::default());
         }
         if !ordered.rows.source_key.is_empty() {
+            tracing::debug!("{}: asking for {} rows of {}", setting.source, rows.len(), self.table.name());
             let (tools, shaper) = (setting.tools.clone(), self.shaper.clone());
             columns.extend(&shaper.key);
-            let values = take_arrays(&ordered.rows.source_key, &UInt32Array::from(rows), None)?;
+            let values = take_arrays(&ordered.rows.source_key, &UInt32Array::from(rows.clone()), None)?;
             let part = Part::Keys { columns: shaper.in_source(shaper.key.iter().copied()), values };
             let (wanted, output) = (
                 shaper.in_source(columns),
@@ -163,6 +162,7 @@ impl Captured {
                 Ok((segments, _, fence)) => {
                     (self.table.ahead_until, self.changed) =
                         (self.table.ahead_until.max(Some(fence.mark)), true);
+                    rows.iter().for_each(|row| self.ahead.add(origins.keys().get(*row as usize), fence.mark));
                     return Versions::load(&setting.tools.log, &self.shaper.shape, &segments).await;
                 }
                 Err(error) if error.code != OUTDATED => return Err(error),

@@ -4,6 +4,7 @@
 //! user's rules, put in [`order`] as changes by key, given its [`unchanged`] values, and kept
 //! [`pending`] until a record is committed. [`backfill`] hands rows that [`copy`] reads over to that.
 
+mod ahead;
 mod backfill;
 mod changes;
 mod convert;
@@ -32,7 +33,7 @@ use tokio::time::{Instant, sleep};
 use wakelog_config::OnGap;
 use wakelog_log::Writer;
 use wakelog_model::source::Source;
-use wakelog_model::{Error, ErrorKind, Finding, Result};
+use wakelog_model::{ErrorKind, Result};
 
 pub(crate) use self::define::redefine;
 pub(crate) use self::expiry::expire;
@@ -59,14 +60,6 @@ pub(crate) async fn run(
     bell: &Bell,
 ) -> Result<Option<Writer>> {
     let engine = &task.engine;
-    for failures in 1.. {
-        match task.cancel.run_until_cancelled(preflight(task, &*source, temporary)).await {
-            None => return Ok(None),
-            Some(Ok(())) => break,
-            Some(Err(error)) if error.kind == ErrorKind::Usage => return Err(error),
-            Some(Err(error)) => task.after_failure(error, failures, failures == 1).await?,
-        }
-    }
     let start = || async {
         let reporter = Reporter::resume(engine.source_folder(&task.name), engine.clock().clone()).await?;
         Ok((reporter, Writer::take_over(engine.log(&task.name), engine.clock().clone()).await?))
@@ -78,28 +71,6 @@ pub(crate) async fn run(
     let capture = Capture { task, source, temporary, bell, reporter: &reporter };
     let removed = reporter.during(capture.supervise(&mut writer)).await?;
     Ok((!removed).then_some(writer))
-}
-
-/// Only before the log exists: it would claim a slot that may be another store's.
-async fn preflight(task: &Task, source: &dyn Source, temporary: bool) -> Result<()> {
-    let context = task.engine.context(&task.name, temporary).await?;
-    if temporary && context.cursor.is_some() {
-        return Err(Error::usage(format_args!(
-            "--temporary cannot be used: {} is already being captured for good",
-            task.name
-        ))
-        .with_fix(format_args!("leave it out, or first run `wakelog remove {}`", task.name)));
-    }
-    if context.claimed {
-        return Ok(());
-    }
-    source
-        .check(&context)
-        .await
-        .0
-        .into_iter()
-        .find(Finding::stops_everything)
-        .map_or(Ok(()), |finding| Err(finding.error))
 }
 
 impl Capture<'_> {

@@ -12,6 +12,7 @@ use wakelog_model::destination::Stamp;
 use wakelog_model::source::SourceTable;
 use wakelog_model::{Error, ErrorKind, Micros, Result};
 
+use super::ahead::Ahead;
 use super::backfill::Stage;
 use super::copy::{Tools, is_read_whole};
 use super::define::redefine;
@@ -45,6 +46,7 @@ pub struct Captured {
     /// Both are loaded when a change first needs them.
     pub(super) versions: Option<Versions>,
     pub(super) copies: Option<Copies>,
+    pub(super) ahead: Ahead,
     pub(super) netting: Netting,
     pub(super) stage: Stage,
     /// Backfills in a row that failed, and when the next may start.
@@ -58,6 +60,7 @@ impl Captured {
     pub fn new(table: Table) -> Self {
         let mut captured = Self {
             shaper: Arc::new(Shaper::new(&table, None)),
+            ahead: Ahead::after_restart(table.ahead_until),
             table,
             changed: false,
             pending: Pending::default(),

@@ -30,11 +30,11 @@ impl Tables {
         let (by_identity, unannounced, unended) = Default::default();
         let mut tables = Self { all: BTreeMap::new(), by_identity, unannounced, unended, scope, bytes: 0 };
         for (id, entry) in &setting.state.tables {
-            let mut captured = Captured::new(Table::clone(&entry.table));
+            let ahead_until = entry.table.ahead_until.filter(|_| afresh.is_none());
+            let mut captured = Captured::new(Table { ahead_until, ..Table::clone(&entry.table) });
             match afresh.filter(|_| captured.table.presence == Presence::Captured) {
                 Some(afresh) => {
                     captured.need_backfill("the source was not followed for a time");
-                    captured.table.ahead_until = None;
                     if afresh == Afresh::Resync {
                         captured.table.restart.get_or_insert("resync".into());
                     }

@@ -19,6 +19,7 @@ use wakelog_model::meta::Op;
 use wakelog_model::source::Cell;
 use wakelog_model::{Error, Result};
 
+use super::ahead::Ahead;
 use super::incoming::Ordered;
 use super::pending::Pending;
 use super::shape::{RowOriginals, Shaper, originals_column};
@@ -53,11 +54,12 @@ pub struct Shelves<'a> {
 }
 
 impl Origins {
-    /// `find` gives the log's row for a key, if it can be trusted. It is told whether the key changes.
+    /// `find` gives the log's row for a key, if it can be trusted.
     pub fn plan(
         ordered: &Ordered,
         shaper: &Shaper,
-        find: impl Fn(Key<'_>, bool) -> Option<Location>,
+        find: impl Fn(Key<'_>) -> Option<Location>,
+        ahead: &Ahead,
     ) -> Result<Self> {
         let cells = &ordered.rows.unchanged;
         let keys = Keys::new(&shaper.key_of(&ordered.rows.columns))?;
@@ -68,19 +70,15 @@ impl Origins {
             let start = origins.len();
             let old_key = keys.get(row - usize::from(pick.moved));
             for cell in cells[start..].iter().take_while(|cell| cell.row as usize == row) {
-                let in_log = || find(old_key, pick.moved).map_or(Origin::Source, Origin::Log);
-                origins.push(match last.get(old_key) {
-                    None => in_log(),
+                let origin = match last.get(old_key) {
+                    None => find(old_key).map_or(Origin::Source, Origin::Log),
                     Some((earlier, span)) => {
-                        match span.clone().find(|index| cells[*index].column == cell.column) {
-                            None => Origin::Batch(*earlier),
-                            Some(index) => match origins[index] {
-                                Origin::Log(_) if pick.moved && in_log() != origins[index] => Origin::Source,
-                                inherited => inherited,
-                            },
-                        }
+                        let inherited = span.clone().find(|index| cells[*index].column == cell.column);
+                        inherited.map_or(Origin::Batch(*earlier), |index| origins[index])
                     }
-                });
+                };
+                let escapes = pick.moved && matches!(origin, Origin::Log(_)) && ahead.has(old_key);
+                origins.push(if escapes { Origin::Source } else { origin });
             }
             last.insert(keys.get(row), (row as u32, start..origins.len()));
         }

@@ -74,7 +74,7 @@ pub(crate) async fn run(
     mut bell: watch::Receiver<bool>,
 ) -> Result<()> {
     let (engine, log) = (&task.engine, task.engine.log(source));
-    // Nothing is made in the store for a source that fails its preflight.
+    // Nothing is made in the store for a source that has never run.
     loop {
         let is_capturing = *bell.borrow_and_update();
         match log.state().await {

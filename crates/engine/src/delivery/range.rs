@@ -35,7 +35,7 @@ pub struct Share {
     base: Option<(usize, Stamp)>,
     is_rebuild: bool,
     /// Changes that the destination lacked have expired.
-    has_gap: bool,
+    pub has_gap: bool,
     is_held: bool,
     is_filled: bool,
 }

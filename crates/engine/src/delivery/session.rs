@@ -239,6 +239,12 @@ impl<'a, 'b> Session<'a, 'b> {
             track.records.remove_range(..=share.through);
             (track.stuck_at, track.needs_base, track.waiting_since) = (share.stuck_at, false, None);
             if share.is_news() {
+                if share.has_gap && share.next.layout.mode.keeps_history() {
+                    let (name, table) = (&self.delivery.task.name, &share.next.layout.name);
+                    tracing::warn!(
+                        "{name}: some history of {table} had expired, so it got the current rows instead"
+                    );
+                }
                 let rows = counts.get(&share.table).copied().unwrap_or(0);
                 (track.delivered, track.rebuild) = (Some(Delivered { checkpoint: share.next, rows }), None);
             } else if track.delivered.is_none() {
@@ -315,7 +321,7 @@ impl<'a, 'b> Session<'a, 'b> {
                 owner: &owner(&self.state, self.delivery.source, &task.name),
                 share,
                 shape: &Shape::of(&self.state.tables[&id].table),
-                folder: task.engine.delivery_folder(&task.name, self.delivery.source),
+                folder: task.engine.skipped_folder(&task.name).child(self.delivery.source),
                 now: task.engine.clock().now(),
             };
             match search.run(segments).await {

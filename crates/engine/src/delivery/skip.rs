@@ -101,8 +101,7 @@ impl Search<'_> {
                 .try_for_each(|batch| encoder.write(&batch?))?;
             found.rows.push((file.place, Some(all_but(file, &file.skip).iter().collect())));
         }
-        let (name, rows) =
-            (format!("skipped/{}-{}.parquet", self.share.table.0, self.now), encoder.rows() as u64);
+        let (name, rows) = (format!("{}-{}.parquet", self.share.table.0, self.now), encoder.rows() as u64);
         self.folder.put(&name, encoder.finish()?).await?;
         found.skipped.push(Skipped { at: self.now, rows, file: Some(self.folder.location(&name)), reason });
         Ok(())

@@ -60,6 +60,7 @@ impl Auditor {
             }
         }
         self.has_begun.set(true);
+        tracing::info!("seed {}: the first copy is done", self.seed);
         Ok(())
     }
 
