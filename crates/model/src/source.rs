@@ -49,6 +49,12 @@ pub struct Context {
 /// Which tables the user wants.
 pub trait Scope: Send + Sync {
     fn wants(&self, identity: &TableIdentity, name: &TableName) -> Wanted;
+
+    /// Whether some column of the table is excluded or hashed. If so, a source passes on no change
+    /// whose columns it can no longer identify for certain, such as the last ones of a dropped table.
+    fn hides_columns(&self, _identity: &TableIdentity, _name: &TableName) -> bool {
+        true
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -140,8 +140,10 @@ pub async fn check(config: &Config, context: &Context) -> (Vec<Finding>, Vec<Sou
         problem.fix = problem.fix.into_iter().chain(adding).reduce(|create, add| format!("{create}\n{add}"));
         problems.push(problem);
     }
+    let mut warnings = survey.warnings(context);
+    warnings.retain(|warning| problems.iter().all(|problem| problem.code != warning.code));
     let mut findings: Vec<_> = problems.into_iter().map(Finding::problem).collect();
-    findings.extend(survey.warnings(context).into_iter().map(Finding::warning));
+    findings.extend(warnings.into_iter().map(Finding::warning));
     let is_told = |problem: &Error| {
         problem.code == "not_published" && publication.settings.is_none() && !publication.is_managed()
     };

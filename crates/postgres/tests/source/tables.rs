@@ -32,6 +32,15 @@ async fn a_table_is_followed_through_truncation_a_rename_and_its_drop() {
 }
 
 #[tokio::test]
+async fn a_dropped_table_cannot_pass_off_a_hidden_column_as_another() {
+    let shop = Shop::newest().await;
+    let mut follower = shop.follow("create table private (id int primary key, open text, secret text)").await;
+    let disguise = "alter table private drop open; alter table private rename secret to open;
+                    alter table private add secret text; insert into private values (1, 'hidden'); drop table private";
+    assert_eq!(shop.behind(&mut follower, disguise).await, ["private dropped"]);
+}
+
+#[tokio::test]
 async fn odd_names_stay_text() {
     let shop = Shop::newest().await;
     let names = [

@@ -5,7 +5,7 @@
 
 use std::collections::{BTreeMap, HashSet};
 
-use wakelog_model::source::{Event, SourceKey, SourceTable};
+use wakelog_model::source::{Event, Scope, SourceKey, SourceTable};
 use wakelog_model::{Result, limits};
 
 use super::batch::{Batch, Stamp, is_complete};
@@ -168,7 +168,7 @@ impl Tables {
     }
 
     /// Takes in the catalog as it was just before `now`. The last boundary was at `boundary`.
-    pub fn redefine(&mut self, catalog: Catalog, boundary: Lsn, now: Lsn) -> Result<()> {
+    pub fn redefine(&mut self, catalog: Catalog, scope: &dyn Scope, boundary: Lsn, now: Lsn) -> Result<()> {
         self.flush()?;
         self.next_settling = Lsn(0);
         let in_scope: HashSet<_> =
@@ -176,7 +176,9 @@ impl Tables {
         let names: HashSet<_> = catalog.definitions.iter().map(|definition| &definition.table.name).collect();
         self.tracked.retain(|oid, tracked| {
             let dropped = catalog.name(*oid).is_none();
-            if dropped && !names.contains(&tracked.table.name) {
+            // Nothing is left to show that a dropped table's columns did not trade names first.
+            let SourceTable { identity, name, .. } = &tracked.table;
+            if dropped && !names.contains(name) && !scope.hides_columns(identity, name) {
                 tracked.leaving.get_or_insert(Leaving { seen: boundary, until: now });
                 tracked.route = None;
             } else if !in_scope.contains(oid) {

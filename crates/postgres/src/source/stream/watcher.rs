@@ -61,7 +61,7 @@ impl Watcher {
                 self.fingerprint = fingerprint;
                 let mut catalog = self.publish().await?;
                 self.find_empty_partitions(&mut catalog, tables).await?;
-                tables.redefine(catalog, boundary, self.link.mark(&mut self.wire).await?)?;
+                tables.redefine(catalog, &*self.scope, boundary, self.link.mark(&mut self.wire).await?)?;
             }
             self.snapshot = snapshot.clone();
         }

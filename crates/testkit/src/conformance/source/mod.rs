@@ -80,8 +80,13 @@ impl<F: Fn(&TableName) -> Wanted + Send + Sync> Scope for ByName<F> {
     fn wants(&self, _: &TableIdentity, name: &TableName) -> Wanted {
         self.0(name)
     }
+
+    fn hides_columns(&self, _: &TableIdentity, name: &TableName) -> bool {
+        name.name.to_lowercase().starts_with("private")
+    }
 }
 
+/// Only tables whose names start with `private` have hidden columns.
 pub fn scope(wants: impl Fn(&TableName) -> Wanted + Send + Sync + 'static) -> Arc<dyn Scope> {
     Arc::new(ByName(wants))
 }
