@@ -25,6 +25,9 @@ pub enum Run {
 /// Rows of neighbouring steps of one kind; at least one. Upserts and deletes share no key.
 pub struct Gathered {
     pub kind: Kind,
+    /// Whether only the limit parts it from the run before, so that the two share no key either. An
+    /// empty step of another kind makes no run, but does part them.
+    pub continues: bool,
     batches: Vec<RecordBatch>,
     bytes: usize,
 }
@@ -38,11 +41,13 @@ enum Begun {
 pub struct Runs {
     steps: Fuse<BoxStream<'static, Result<Step>>>,
     begun: Option<Begun>,
+    /// The kind of the last run, unless a step of another kind has come since.
+    unbroken: Option<Kind>,
 }
 
 impl Runs {
     pub fn new(steps: BoxStream<'static, Result<Step>>) -> Self {
-        Self { steps: steps.fuse(), begun: None }
+        Self { steps: steps.fuse(), begun: None, unbroken: None }
     }
 
     /// A run is closed once it holds as many bytes as `limit` gives for its kind.
@@ -50,9 +55,15 @@ impl Runs {
         let mut run: Option<Gathered> = None;
         while let Some(step) = self.next_step().await? {
             match step {
-                Begun::Clear(stamp) if run.is_none() => return Ok(Some(Run::Clear(stamp))),
+                Begun::Clear(stamp) if run.is_none() => {
+                    self.unbroken = None;
+                    return Ok(Some(Run::Clear(stamp)));
+                }
                 Begun::Rows(kind, batches) if run.as_ref().is_none_or(|run| run.kind == kind) => {
-                    let mut gathered = run.take().unwrap_or(Gathered { kind, batches: Vec::new(), bytes: 0 });
+                    self.unbroken.take_if(|last| *last != kind);
+                    let fresh =
+                        Gathered { kind, continues: self.unbroken.is_some(), batches: Vec::new(), bytes: 0 };
+                    let mut gathered = run.take().unwrap_or(fresh);
                     let fill = move || gathered.fill(batches, limit(kind)).map(|rest| (gathered, rest));
                     let (gathered, rest) = spawn_blocking(fill).await??;
                     run = Some(gathered).filter(|run| !run.batches.is_empty());
@@ -67,6 +78,7 @@ impl Runs {
                 }
             }
         }
+        self.unbroken = run.as_ref().map(|run| run.kind);
         Ok(run.map(Run::Rows))
     }
 

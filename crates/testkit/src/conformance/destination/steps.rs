@@ -39,6 +39,10 @@ pub async fn merge_takes_every_step(fixture: &dyn Fixture) {
 
     let first = vec![Clear, Upsert(vec![row(1, "a"), row(2, "b")]), delete([1]), Upsert(vec![row(2, "c")])];
     deliver(fixture, &mut *writer, &mut Table::simple(2, Mode::Merge), first).await;
+
+    // An empty step is enough to part two upserts of one key.
+    let parted = vec![Upsert(vec![row(1, "a")]), delete([]), Upsert(vec![row(1, "b")])];
+    deliver(fixture, &mut *writer, &mut Table::simple(3, Mode::Merge), parted).await;
 }
 
 pub async fn soft_deletes_keep_the_last_values(fixture: &dyn Fixture) {
