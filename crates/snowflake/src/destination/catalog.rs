@@ -7,7 +7,7 @@ use wakelog_model::{Error, Result, TableId, TableName};
 
 use super::CHORES_AT_ONCE;
 use super::books::{Record, Records};
-use crate::client::{NOT_FOUND, Session, identifier, literal};
+use crate::client::{NOT_FOUND, PERMISSION_DENIED, Session, identifier, literal, written};
 
 const PAGE: usize = 10_000;
 
@@ -92,7 +92,14 @@ impl Catalog {
 
     pub async fn create_schema(&mut self, session: &Session, name: &str) -> Result<()> {
         if !self.schemas.contains(name) {
-            session.run(&format!("CREATE SCHEMA IF NOT EXISTS {}", self.schema(name))).await?;
+            let schema = self.schema(name);
+            let made = session.run(&format!("CREATE SCHEMA IF NOT EXISTS {schema}")).await;
+            made.map_err(|error| match error.code == PERMISSION_DENIED {
+                true => error.with_fix(format_args!(
+                    "create the schema if it is missing, and GRANT USAGE, CREATE TABLE, CREATE VIEW, CREATE STAGE \
+                     ON SCHEMA {schema} TO ROLE {};", written(session.role()))),
+                false => error,
+            })?;
             self.schemas.insert(name.into());
         }
         Ok(())

@@ -13,6 +13,10 @@ use crate::client::{
 
 /// In seconds. Snowflake bills this much for each start in any case.
 const AUTO_SUSPEND: u64 = 60;
+/// Starts the names of the objects that are made to try a privilege. The time and a random part follow.
+const PROBE: &str = "WAKELOG_CHECK_";
+/// In seconds. An older probe was left by a check that was cut short.
+const PROBE_LIFE: i64 = 600;
 
 /// A session that has its database and its warehouse.
 pub async fn usable(client: &Client) -> Result<Session> {
@@ -142,9 +146,30 @@ impl Check<'_> {
         Error::blocked(PERMISSION_DENIED, format_args!("the role {} cannot {what}", self.role)).with_fix(fix)
     }
 
+    async fn drop_old_probes(&self, database: &str, now: i64) -> Result<()> {
+        for listed in ["OBJECT", "STAGE", "SCHEMA"] {
+            for row in
+                self.session.rows(&format!("SHOW {listed}S LIKE '{PROBE}%' IN DATABASE {database}")).await?
+            {
+                let made = row
+                    .text("name")
+                    .strip_prefix(PROBE)
+                    .and_then(|rest| rest.split_once('_')?.0.parse::<i64>().ok());
+                if made.is_some_and(|made| now - made > PROBE_LIFE) {
+                    let kind = if listed == "OBJECT" { row.text("kind") } else { listed };
+                    let parts = ["schema_name", "name"].into_iter().skip(usize::from(listed == "SCHEMA"));
+                    let name: String = parts.map(|part| format!(".{}", identifier(row.text(part)))).collect();
+                    self.may(&format!("DROP {kind} IF EXISTS {database}{name}")).await?;
+                }
+            }
+        }
+        Ok(())
+    }
+
     async fn privileges(&mut self) -> Result<()> {
-        let (database, probe) =
-            (identifier(&self.config.database), format!("WAKELOG_CHECK_{}", &random_id()[..12]));
+        let (database, now) = (identifier(&self.config.database), chrono::Utc::now().timestamp());
+        self.drop_old_probes(&database, now).await?;
+        let probe = format!("{PROBE}{now}_{}", &random_id()[..8]);
         let has_schema = self.may(&format!("SHOW STAGES IN SCHEMA {database}.{SCHEMA}")).await?;
         if !self.may(&format!("CREATE SCHEMA {database}.{probe}")).await? {
             let fix = grant_database(self.config, &self.role);

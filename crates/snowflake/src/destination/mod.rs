@@ -87,8 +87,11 @@ impl Destination for SnowflakeDestination {
         }
     }
 
+    /// In a task of its own, which goes on to drop its probes if the caller stops waiting.
     async fn check(&self) -> Vec<Finding> {
-        check::findings(&self.client).await
+        let client = self.client.clone();
+        let findings = tokio::spawn(async move { check::findings(&client).await }).await;
+        findings.unwrap_or_else(|error| vec![Finding::problem(error.into())])
     }
 
     async fn setup(&self) -> Result<String> {

@@ -11,7 +11,7 @@ use wakelog_sql::view;
 
 use super::CHORES_AT_ONCE;
 use super::books::{Record, Records};
-use super::catalog::{Catalog, table_exists};
+use super::catalog::{Catalog, Object, table_exists};
 use super::dialect::{Snowflake, qualified};
 use crate::client::{ALREADY_EXISTS, NO_WAREHOUSE, Session, literal};
 
@@ -90,7 +90,10 @@ impl Chore {
         let query = view::query(&record.dialect, layout);
         let mark = hex::encode(&digest(&SHA256, query.as_bytes()).as_ref()[..8]);
         let (view, comment) = (qualified(&name), literal(&catalog.comment(self.table, &mark)));
-        match catalog.get(&name) {
+        // Another table's view gives the name up if that table has.
+        let is_leaving =
+            |object: &&Object| object.is_view && object.tag.is_some() && !existing.contains(&&name);
+        match catalog.get(&name).filter(|object| !is_leaving(object)) {
             None => {
                 self.taking.push(format!("CREATE VIEW IF NOT EXISTS {view} COMMENT = {comment} AS {query}"))
             }

@@ -55,9 +55,17 @@ pub struct Files {
 /// Sorts one load's runs into parts.
 struct Planner {
     load: Staged,
-    /// What the table has been given since it was new or emptied, if only one kind of run.
-    since_empty: Option<Option<Kind>>,
+    contents: Contents,
     runs: i32,
+}
+
+/// What the table holds after the runs so far.
+#[derive(Clone, Copy, PartialEq)]
+enum Contents {
+    Nothing,
+    /// Rows that share no key with those that continue them, so that even upserts replace nothing.
+    OneRun,
+    Anything,
 }
 
 /// The rows of one file.
@@ -75,9 +83,9 @@ pub async fn stage(folder: &Arc<Folder>, loads: Vec<Load>) -> Result<Vec<Staged>
         let match_on = load.match_on();
         let Load { table, expected, next, steps, .. } = load;
         let (layout, own) = (Arc::new(next.layout.clone()), |error: Error| error.in_table(table));
-        let since_empty = expected.is_none().then_some(None);
+        let contents = if expected.is_none() { Contents::Nothing } else { Contents::Anything };
         let load = Staged { table, expected, next, match_on, parts: Vec::new() };
-        let (mut planner, mut runs) = (Planner { load, since_empty, runs: 0 }, Runs::new(steps));
+        let (mut planner, mut runs) = (Planner { load, contents, runs: 0 }, Runs::new(steps));
         while let Some(run) = runs.next(|_| FILE_BYTES).await.map_err(own)? {
             let parcel;
             (parcel, planner) = spawn_blocking(move || (planner.take(run), planner)).await?;
@@ -118,26 +126,30 @@ impl Planner {
         self.runs += 1;
         match run {
             Run::Rows(rows) => return self.rows(rows),
-            Run::Clear(_) if self.since_empty == Some(None) => {}
+            Run::Clear(_) if self.contents == Contents::Nothing => {}
             Run::Clear(stamp) if self.load.next.layout.mode == Mode::SoftDelete => {
                 self.close_part();
-                self.since_empty = None;
+                self.contents = Contents::Anything;
                 self.load.parts.push(Part::Clear(stamp));
             }
-            Run::Clear(stamp) => (self.load.parts, self.since_empty) = (vec![Part::Clear(stamp)], Some(None)),
+            Run::Clear(stamp) => {
+                (self.load.parts, self.contents) = (vec![Part::Clear(stamp)], Contents::Nothing)
+            }
         }
         Ok(None)
     }
 
     fn rows(&mut self, rows: Gathered) -> Result<Option<Parcel>> {
         let (kind, count) = (rows.kind, rows.count() as u64);
-        if kind == Kind::Delete && self.since_empty == Some(None) {
+        if kind == Kind::Delete && self.contents == Contents::Nothing {
             return Ok(None);
         }
-        // Upserts that follow one another share no key, so in an empty table they replace nothing.
-        self.since_empty =
-            self.since_empty.filter(|so_far| so_far.is_none_or(|so_far| so_far == kind)).map(|_| Some(kind));
-        let replaces_none = kind == Kind::Insert || self.since_empty.is_some();
+        self.contents = match self.contents {
+            Contents::Nothing => Contents::OneRun,
+            Contents::OneRun if rows.continues => Contents::OneRun,
+            _ => Contents::Anything,
+        };
+        let replaces_none = kind == Kind::Insert || self.contents == Contents::OneRun;
         let fresh = || Files { prefix: format!("{}_{}_", self.load.table.0, self.runs), count: 0, rows: 0 };
         match self.load.parts.last() {
             Some(Part::Merge { .. }) => {}

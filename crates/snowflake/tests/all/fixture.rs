@@ -12,6 +12,7 @@ use wakelog_model::connector::Endpoint;
 use wakelog_model::destination::Destination;
 use wakelog_model::layout::Layout;
 use wakelog_model::{Clock, Result, TableName, Type};
+use wakelog_snowflake::client::{Client, Config};
 use wakelog_testkit::Snowflake;
 use wakelog_testkit::conformance::destination::Fixture;
 
@@ -138,4 +139,17 @@ impl Fixture for Place {
     async fn drop_from_outside(&self, name: &TableName) {
         self.snowflake.sql(&format!("DROP TABLE {}", table(name))).await;
     }
+}
+
+pub fn client(url: &str) -> Arc<Client> {
+    Client::new(Config::parse(&Endpoint::new(url, ".")).expect("a valid URL").0)
+}
+
+/// Waits until the stand-in's state has this value.
+pub async fn wait_for(snowflake: &Snowflake, what: &str, value: u64) {
+    wakelog_testkit::wait_until(&format!("{what} is {value}"), async || {
+        let found = snowflake.state().await[what].clone();
+        if found == value { Ok(()) } else { Err(found) }
+    })
+    .await;
 }

@@ -50,10 +50,12 @@ class Access:
     # What the names that it covers start with. A signed address covers one name.
     prefix: str
     secret: str
-    material: dict[str, Any] | None
+    is_encrypted: bool
 
 
 ACCESSES: dict[str, Access] = {}
+# By the statement that handed them out. A file says which one it was encrypted under.
+MATERIALS: dict[str, dict[str, Any]] = {}
 
 
 def locate(session: Session, path: str) -> tuple[Object, str]:
@@ -76,9 +78,10 @@ def grant(
     if method == "PUT" and settings["key_bits"]:
         key = base64.b64encode(secrets.token_bytes(settings["key_bits"] // 8)).decode()
         material = {"queryStageMasterKey": key, "queryId": str(uuid.uuid4()), "smkId": 2**62 + stage.number}
+        MATERIALS[material["queryId"]] = material
     token, secret = secrets.token_hex(), secrets.token_hex()
     prefix = folder + name if cloud == "PRESIGNED" else folder
-    ACCESSES[token] = Access(session.account, stage, cloud, method, prefix, secret, material)
+    ACCESSES[token] = Access(session.account, stage, cloud, method, prefix, secret, bool(material))
     info = {
         "locationType": "GCS" if cloud == "PRESIGNED" else cloud,
         "location": f"bucket/{stage.number}/{folder}",
@@ -151,13 +154,14 @@ def is_signed(access: Access, method: str, url: str, headers: Message) -> bool:
     return covers_all and signature == claims["Signature"]
 
 
-def decrypt(access: Access, metadata: dict[str, str], body: bytes) -> bytes:
+def decrypt(access: Access, metadata: dict[str, str], body: bytes) -> tuple[bytes, dict[str, Any]]:
     if access.cloud == "S3":
         key, iv, description = (metadata[f"x-amz-{name}"] for name in ("key", "iv", "matdesc"))
     else:
         envelope, description = json.loads(metadata["encryptiondata"]), metadata["matdesc"]
         key, iv = envelope["WrappedContentKey"]["EncryptedKey"], envelope["ContentEncryptionIV"]
-    master, query, number = access.material.values()
+    known = MATERIALS[json.loads(description)["queryId"]]
+    master, query, number = known.values()
     bits = len(base64.b64decode(master)) * 8
     if json.loads(description) != {"queryId": query, "smkId": str(number), "keySize": str(bits)}:
         raise ValueError("the file names another key")
@@ -166,7 +170,7 @@ def decrypt(access: Access, metadata: dict[str, str], body: bytes) -> bytes:
         EncryptionMetadata(key, iv, description), material, io.BytesIO(body), plain
     )
     access.account.counts["decrypted"] += 1
-    return plain.getvalue()
+    return plain.getvalue(), known
 
 
 def transfer(method: str, url: str, headers: Message, body: bytes) -> tuple[int, dict[str, str], bytes]:
@@ -197,12 +201,12 @@ def transfer(method: str, url: str, headers: Message, body: bytes) -> tuple[int,
     if access.cloud == "AZURE" and (headers.get("x-ms-blob-type") != "BlockBlob" or "-" in "".join(metadata)):
         return 400, {}, b""
     try:
-        plain = decrypt(access, metadata, body) if access.material else body
+        plain, material = decrypt(access, metadata, body) if access.is_encrypted else (body, None)
         digest = metadata["sfcdigest" if access.cloud == "AZURE" else "sfc-digest"]
     except (KeyError, ValueError):
         return 400, {}, b""
     if base64.b64decode(digest) != hashlib.sha256(plain).digest():
         return 400, {}, b""
     with access.account.turn:
-        access.stage.files[name] = File(body, plain, kept, access.material)
+        access.stage.files[name] = File(body, plain, kept, material)
     return 200, {}, b""
