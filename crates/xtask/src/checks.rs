@@ -4,7 +4,7 @@ use std::process::Command;
 
 use anyhow::Result;
 use wakelog_testkit::postgres::{NEWEST, OLDEST};
-use wakelog_testkit::{Postgres, Reader, python};
+use wakelog_testkit::{Postgres, Reader, python, snowflake};
 
 use crate::cargo::{WORKSPACE, cargo, run};
 
@@ -22,5 +22,6 @@ pub async fn test(args: &[String]) -> Result<()> {
         Postgres::builder().version(major).try_start().await?;
     }
     Reader::python()?;
+    snowflake::environment()?;
     run(cargo(&["test", "--locked", "--workspace", "--no-fail-fast"]).args(args))
 }

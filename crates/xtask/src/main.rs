@@ -4,6 +4,7 @@ mod bench;
 mod cargo;
 mod checks;
 mod demo;
+mod stand_in;
 
 use std::path::PathBuf;
 
@@ -32,6 +33,10 @@ enum Chore {
     ///
     /// All data goes to TMPDIR, which should be on a real disk with 20 GB free.
     Bench(bench::Options),
+    /// Serve a stand-in for a cloud service on loopback, until stopped
+    ///
+    /// Its URL is printed, alone on a line, when it is ready. It keeps everything in memory.
+    StandIn { service: stand_in::Service },
 }
 
 #[tokio::main(flavor = "current_thread")]
@@ -39,6 +44,7 @@ async fn main() -> Result<()> {
     match Chore::parse() {
         Chore::Demo { binary } => until_interrupted(demo::run(binary)).await,
         Chore::Test { args } => checks::test(&args).await,
+        Chore::StandIn { service } => stand_in::serve(service).await,
         Chore::Lint => checks::lint(),
         Chore::Bench(options) => until_interrupted(bench::run(options)).await,
     }

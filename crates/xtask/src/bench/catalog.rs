@@ -24,6 +24,7 @@ pub enum Phase {
 pub enum Target {
     TimesAsFastAs(f64, Contender),
     PerSecond(f64),
+    PerCpuSecond(f64),
     PeakMegabytes(f64),
 }
 
@@ -47,6 +48,17 @@ pub const BENCHMARKS: &[Benchmark] = &[
             (Lake, Target::TimesAsFastAs(4.0, Debezium)),
             (Lake, Target::PeakMegabytes(400.0)),
             (Postgres, Target::TimesAsFastAs(1.5, Subscription)),
+        ],
+    },
+    Benchmark {
+        name: "snowflake",
+        title: "the same backlog, from the log into a stand-in for Snowflake",
+        workload: workload::orders,
+        phase: Phase::Backlog,
+        contenders: &[Snowflake, WritePandas],
+        targets: &[
+            (Snowflake, Target::PerCpuSecond(500_000.0)),
+            (Snowflake, Target::TimesAsFastAs(2.0, WritePandas)),
         ],
     },
     Benchmark {

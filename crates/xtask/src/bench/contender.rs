@@ -11,15 +11,18 @@ use tempfile::TempDir;
 use wakelog_testkit::tools::{OFFLINE, output};
 use wakelog_testkit::{Database, Outcome, Postgres, Process, Wakelog, python};
 
+use super::warehouse::Warehouse;
 use super::workload::Workload;
 
 const LIMIT: Duration = Duration::from_secs(1800);
-const HERE: &str = env!("CARGO_MANIFEST_DIR");
+pub(super) const HERE: &str = env!("CARGO_MANIFEST_DIR");
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, clap::ValueEnum)]
 pub enum Contender {
     Lake,
     Postgres,
+    Snowflake,
+    WritePandas,
     Delta,
     Subscription,
     Debezium,
@@ -29,13 +32,15 @@ pub enum Contender {
 
 impl Contender {
     pub fn is_wakelog(self) -> bool {
-        matches!(self, Self::Lake | Self::Postgres)
+        matches!(self, Self::Lake | Self::Postgres | Self::Snowflake)
     }
 
     pub fn label(self) -> &'static str {
         match self {
             Self::Lake => "wakelog to a lake",
             Self::Postgres => "wakelog to PostgreSQL",
+            Self::Snowflake => "wakelog to the Snowflake stand-in",
+            Self::WritePandas => "write_pandas + MERGE",
             Self::Delta => "connectorx + deltalake",
             Self::Subscription => "PostgreSQL's subscription",
             Self::Debezium => "Debezium, discarding",
@@ -47,6 +52,14 @@ impl Contender {
     pub fn method(self) -> &'static str {
         match self {
             Self::Lake | Self::Postgres => "the whole `wakelog run --once` process, with default settings",
+            Self::Snowflake => {
+                "the whole `wakelog run --once --only` process that delivers, from a log that has the changes. The \
+                 stand-in's work is in the seconds, and not in the CPU seconds. No network or warehouse is involved"
+            }
+            Self::WritePandas => {
+                "the official driver's `write_pandas` with its defaults into a temporary table, and one MERGE, from \
+                 a DataFrame that is folded already. Making that, and the login, are untimed"
+            }
             Self::Delta => {
                 "`read_sql` in two partitions, streamed into `write_deltalake`, with no fsync. Python's start, \
                  imports and exit are untimed"
@@ -72,24 +85,25 @@ pub struct Measurement {
     /// What the whole process took beyond `seconds`.
     pub untimed: Option<f64>,
     pub peak_rss: Option<u64>,
+    pub cpu_seconds: Option<f64>,
 }
 
 impl Measurement {
     fn of_seconds(elapsed: Duration) -> Self {
-        Self { seconds: elapsed.as_secs_f64(), untimed: None, peak_rss: None }
+        Self { seconds: elapsed.as_secs_f64(), untimed: None, peak_rss: None, cpu_seconds: None }
     }
 
-    fn of_process(outcome: &Outcome) -> Self {
+    pub(super) fn of_process(outcome: &Outcome) -> Self {
         Self { peak_rss: Some(outcome.peak_rss), ..Self::of_seconds(outcome.elapsed) }
     }
 
     /// For a program whose last line is the seconds that count, and then its result, which is returned too.
-    fn self_reported(outcome: &Outcome) -> Result<(Self, &str)> {
+    pub(super) fn self_reported(outcome: &Outcome) -> Result<(Self, &str)> {
         let last = outcome.stdout.lines().last().unwrap_or_default();
         let (seconds, result) = last.split_once(' ').unwrap_or((last, ""));
         let seconds: f64 = seconds.parse().with_context(|| format!("it reported no time: {outcome}"))?;
         let untimed = Some(outcome.elapsed.as_secs_f64() - seconds);
-        Ok((Self { seconds, untimed, peak_rss: Some(outcome.peak_rss) }, result))
+        Ok((Self { seconds, untimed, peak_rss: Some(outcome.peak_rss), cpu_seconds: None }, result))
     }
 }
 
@@ -101,6 +115,7 @@ pub struct Round<'a> {
     binary: Option<&'a Path>,
     wakelogs: BTreeMap<Contender, Wakelog>,
     scratch: TempDir,
+    warehouses: BTreeMap<Contender, Warehouse>,
     /// The source's checksum before the backlog, and now.
     loaded: String,
     expected: String,
@@ -123,6 +138,7 @@ impl<'a> Round<'a> {
             binary,
             wakelogs,
             scratch,
+            warehouses: BTreeMap::new(),
             expected: loaded.clone(),
             loaded,
         })
@@ -134,6 +150,10 @@ impl<'a> Round<'a> {
         for &contender in contenders {
             match contender {
                 Contender::Lake | Contender::Postgres => drop(self.run_wakelog(contender).await?),
+                Contender::Snowflake | Contender::WritePandas => {
+                    let binary = self.binary.filter(|_| contender.is_wakelog());
+                    self.warehouses.insert(contender, Warehouse::load(&self.source, binary).await?);
+                }
                 Contender::Subscription => self.subscribe().await,
                 Contender::Debezium => self.create_slot("debezium").await,
                 Contender::DecodeLimit => self.create_slot("peek").await,
@@ -164,6 +184,10 @@ impl<'a> Round<'a> {
                     &self.expected,
                 )?;
                 Ok(Measurement::of_process(&outcome))
+            }
+            Contender::Snowflake | Contender::WritePandas => {
+                let warehouse = self.warehouses.remove(&contender).context("it has no first copy")?;
+                warehouse.catch_up(&self.source, self.workload, &self.expected).await
             }
             Contender::Delta => self.delta().await,
             Contender::Subscription => self.subscription().await,
@@ -319,13 +343,13 @@ async fn checksum(db: &Database, workload: &Workload) -> String {
     db.value(&format!("select {} from {}", workload.checksum(), workload.table)).await
 }
 
-async fn finish(process: Process) -> Result<Outcome> {
+pub(super) async fn finish(process: Process) -> Result<Outcome> {
     let outcome = process.wait_for(LIMIT).await;
     ensure!(outcome.status.success(), "{outcome}");
     Ok(outcome)
 }
 
-fn agree(found: impl Display, expected: impl Display) -> Result<()> {
+pub(super) fn agree(found: impl Display, expected: impl Display) -> Result<()> {
     ensure!(
         found.to_string() == expected.to_string(),
         "wrong result: {found}, where the source has {expected}"

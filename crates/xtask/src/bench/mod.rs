@@ -6,6 +6,7 @@
 mod catalog;
 mod contender;
 mod report;
+mod warehouse;
 mod workload;
 
 use std::collections::BTreeMap;
@@ -23,7 +24,7 @@ use contender::{Contender, Measurement, Round};
 
 #[derive(clap::Args)]
 pub struct Options {
-    /// copy, changes, toast or large; or the start of any benchmark's name [default: all]
+    /// copy, changes, toast, large or snowflake; or the start of any benchmark's name [default: all]
     #[arg(default_value = "", hide_default_value = true)]
     name: String,
     /// Use this wakelog instead of building a release one

@@ -54,6 +54,12 @@ pub fn print(benchmark: &Benchmark, results: &BTreeMap<Contender, Vec<Measuremen
                 format!("at least {least} {unit} a second"),
                 rate(who).map(|rate| (format!("{rate:.0}"), rate >= *least)),
             ),
+            Target::PerCpuSecond(least) => (
+                format!("at least {least} {unit} for each second of its own CPU time"),
+                results.get(who).and_then(|runs| median(runs.iter().filter_map(|run| run.cpu_seconds))).map(
+                    |cpu| (format!("{:.0} ({cpu:.2} s)", count as f64 / cpu), count as f64 / cpu >= *least),
+                ),
+            ),
             // A peak of zero means that this system gives no reading.
             Target::PeakMegabytes(most) => (
                 format!("at most {most} MB"),
