@@ -49,7 +49,7 @@ proptest! {
     #[test]
     fn a_key_map_does_what_a_plain_map_does(steps in prop::collection::vec((0..5_u8, 0..400_usize), 0..4_000)) {
         let bytes: Vec<_> = (0..400).map(|n| vec![n as u8 % 7; n / 7]).collect();
-        let key = |n: usize| if n % 3 == 0 { Key::Number(n as i64 - 200) } else { Key::Bytes(&bytes[n]) };
+        let key = |n: usize| if n.is_multiple_of(3) { Key::Number(n as i64 - 200) } else { Key::Bytes(&bytes[n]) };
         let (mut map, mut model) = (KeyMap::default(), HashMap::new());
         for (value, (step, n)) in steps.into_iter().enumerate() {
             let key = key(n);
