@@ -4,7 +4,7 @@
 //! users' streams on it alive. Any other change is made to a clone, which costs no storage.
 
 use wakelog_model::layout::{ColumnChange, Layout, Mode};
-use wakelog_model::{Column, Result, TableName, Type};
+use wakelog_model::{Column, Error, Result, TableName, Type};
 use wakelog_sql::{Dialect, ddl, list};
 use wakelog_store::secret::random_id;
 
@@ -12,7 +12,7 @@ use super::books::{Former, Record};
 use super::catalog::Catalog;
 use super::dialect::{LARGEST_SCALE, Snowflake, qualified};
 use super::staging::Staged;
-use crate::client::{Session, identifier, literal};
+use crate::client::{Row, Session, identifier, literal};
 
 /// Starts the comment of a column that was added, so that one left by a failed commit is recognised.
 const ADDED: &str = "wakelog column ";
@@ -72,7 +72,12 @@ impl Reshaper<'_> {
         changes.retain(|change| {
             !matches!(change, ColumnChange::Widened { from, to } if dialect.column_type(from) == dialect.column_type(to))
         });
-        let mut leftovers = if changes.is_empty() { Vec::new() } else { self.leftovers(old).await? };
+        let described = match changes.is_empty() {
+            true => Vec::new(),
+            false => self.session.rows(&format!("DESCRIBE TABLE {}", qualified(&old.name))).await?,
+        };
+        check_policies(&described, &changes)?;
+        let mut leftovers = leftovers(&described, old);
         changes.retain(|change| {
             let ColumnChange::Added(column) = change else { return true };
             let count = leftovers.len();
@@ -111,13 +116,29 @@ impl Reshaper<'_> {
         statements.extend(widen_and_add(&dialect, &aside, &changes));
         Ok((record, aside, statements))
     }
+}
 
-    /// The name and comment of each column that was added for a commit that failed. They hold only NULL.
-    async fn leftovers(&self, layout: &Layout) -> Result<Vec<(String, String)>> {
-        let columns = self.session.rows(&format!("DESCRIBE TABLE {}", qualified(&layout.name))).await?;
-        let columns = columns.iter().map(|row| (row.text("name").to_owned(), row.text("comment").to_owned()));
-        let is_known = |name: &str| layout.columns.iter().any(|column| column.name == name);
-        Ok(columns.filter(|(name, comment)| comment.starts_with(ADDED) && !is_known(name)).collect())
+/// The name and comment of each column that was added for a commit that failed. They hold only NULL.
+fn leftovers(described: &[Row], layout: &Layout) -> Vec<(String, String)> {
+    let columns = described.iter().map(|row| (row.text("name").to_owned(), row.text("comment").to_owned()));
+    let is_known = |name: &str| layout.columns.iter().any(|column| column.name == name);
+    columns.filter(|(name, comment)| comment.starts_with(ADDED) && !is_known(name)).collect()
+}
+
+/// A column that is made anew would be filled with masked values, or else show the real ones to everybody.
+fn check_policies(described: &[Row], changes: &[ColumnChange]) -> Result<()> {
+    let is_remade = |name: &str| {
+        changes.iter().any(|change| {
+            matches!(change, ColumnChange::Widened { from, to } if from.name == name && !only_precision_grows(from, to))
+        })
+    };
+    match described.iter().find(|row| !row.text("policy name").is_empty() && is_remade(row.text("name"))) {
+        Some(row) => Err(Error::blocked(
+            "masking_policy",
+            format_args!("the column {} needs another type, and has a masking policy", row.text("name")),
+        )
+        .with_fix("unset the policy, `wakelog retry` the table, and set a policy for the new type")),
+        None => Ok(()),
     }
 }
 

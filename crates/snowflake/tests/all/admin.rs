@@ -106,6 +106,17 @@ async fn grants_and_comments_outlive_a_change_of_columns() {
 }
 
 #[tokio::test]
+async fn a_masked_column_is_not_made_anew() {
+    let place = Place::stand_in("").await;
+    let (mut writer, mut table) = (open(&place).await, Table::simple(1, Mode::Merge));
+    deliver(&place, &mut *writer, &mut table, vec![Insert(vec![row(1, "a")])]).await;
+    place.snowflake.sql("ALTER TABLE \"shop\".\"table_1\" ALTER COLUMN \"id\" SET MASKING POLICY HIDE").await;
+    table.widen("id", wakelog_model::Type::Numeric);
+    let error = writer.commit(vec![table.load(vec![])]).await.expect_err("a policy");
+    assert_eq!((&*error.code, error.table), ("masking_policy", Some(table.id)));
+}
+
+#[tokio::test]
 async fn two_tables_swap_names_in_one_commit() {
     let place = Place::stand_in("").await;
     let (mut writer, mut tables) =

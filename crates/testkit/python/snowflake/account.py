@@ -26,6 +26,8 @@ class Column:
     type: str
     comment: str | None = None
     required: bool = False
+    # Only recorded: nothing is masked.
+    policy: str | None = None
 
 
 @dataclass(eq=False)

@@ -214,6 +214,8 @@ def alter_columns(tokens: Tokens, table: Object) -> None:
         check_free(new := tokens.identifier())
         change(f"RENAME COLUMN {quoted(name)} TO {quoted(new)}")
         column.name = new
+    elif tokens.take("SET MASKING POLICY"):
+        column.policy = tokens.identifier()
     elif rule := tokens.choose("SET NOT NULL", "DROP NOT NULL"):
         change(f"ALTER COLUMN {quoted(name)} {rule}")
         column.required = rule == "SET NOT NULL"

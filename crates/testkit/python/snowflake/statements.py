@@ -61,7 +61,8 @@ def dispatch(session: Session, tokens: Tokens, origin: str) -> Result | dict[str
         case "DESCRIBE" | "DESC":
             tokens.expect("TABLE")
             columns = session.find("TABLE", tokens.name()).columns
-            return rows(["name", "type", "comment"], [[c.name, c.type, c.comment] for c in columns])
+            found = [[column.name, column.type, column.comment, column.policy] for column in columns]
+            return rows(["name", "type", "comment", "policy name"], found)
         case "PUT" | "GET":
             return getattr(storage, word.lower())(session, tokens, origin)
         case "LIST":
