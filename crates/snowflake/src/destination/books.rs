@@ -10,6 +10,7 @@
 
 use std::collections::BTreeMap;
 
+use ring::digest::{SHA256, digest};
 use serde::{Deserialize, Serialize};
 use wakelog_model::destination::{Checkpoint, Owner};
 use wakelog_model::{Error, Result, TableId, TableName};
@@ -84,8 +85,10 @@ impl Books {
         Folder::new(session, format!("@{}/{path}", self.stage()))
     }
 
-    pub fn transaction_name(&self) -> String {
-        format!("WAKELOG_{}", self.owner)
+    /// A user's transactions are listed for the whole account, where an owner may have several databases.
+    pub fn transaction_name(&self, session: &Session) -> String {
+        let database = digest(&SHA256, session.database().unwrap_or_default().as_bytes());
+        format!("WAKELOG_{}_{}", self.owner, hex::encode_upper(&database.as_ref()[..4]))
     }
 
     fn comment(&self) -> String {
@@ -144,7 +147,7 @@ impl Books {
     /// A dead writer's transaction would keep its locks for five minutes, and a frozen one's for longer.
     pub async fn claim(&self, session: &Session) -> Result<()> {
         for transaction in session.rows("SHOW TRANSACTIONS").await? {
-            let is_ours = transaction.text("name").eq_ignore_ascii_case(&self.transaction_name());
+            let is_ours = transaction.text("name").eq_ignore_ascii_case(&self.transaction_name(session));
             if let Some(id) = transaction.text("id").parse::<i64>().ok().filter(|_| is_ours) {
                 // It may have ended meanwhile.
                 if let Err(error) = session.run(&format!("SELECT SYSTEM$ABORT_TRANSACTION({id})")).await {

@@ -45,7 +45,7 @@ impl Burst<'_> {
     }
 
     async fn transact(&self, session: &Session, at_once: usize) -> Result<Records> {
-        session.run(&format!("BEGIN NAME {}", self.books.transaction_name())).await?;
+        session.run(&format!("BEGIN NAME {}", self.books.transaction_name(session))).await?;
         let begun = current_transaction(session).await?;
         let jobs = stream::iter(std::iter::from_fn(|| self.queue.lock().pop())).boxed();
         let done: Vec<Job> =
