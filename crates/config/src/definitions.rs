@@ -46,6 +46,8 @@ pub struct DestinationConfig {
     pub mode: WriteMode,
     pub deletes: Deletes,
     pub every: Option<Duration>,
+    /// This many waiting rows bring a commit forward.
+    pub commit_rows: Option<u64>,
     pub schema_changes: SchemaChanges,
     pub names: Names,
     pub tables: Selection<DestinationRule>,
@@ -130,6 +132,7 @@ impl DestinationConfig {
             mode: WriteMode::default(),
             deletes: Deletes::default(),
             every: None,
+            commit_rows: None,
             schema_changes: SchemaChanges::default(),
             names: Names::default(),
             tables: Selection::default(),

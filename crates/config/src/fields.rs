@@ -141,6 +141,11 @@ impl<'a> Field<'a> {
         })
     }
 
+    pub fn count(&self) -> Parsed<u64> {
+        let count = self.text()?.trim().replace(['_', ','], "").parse().ok();
+        count.filter(|count| *count > 0).ok_or_else(|| self.invalid("a whole number above zero"))
+    }
+
     pub fn size(&self) -> Parsed<u64> {
         let text = self.text()?;
         let size = text.trim().parse::<ByteSize>().ok().filter(|_| text.contains(char::is_alphabetic));

@@ -8,7 +8,7 @@ use wakelog_model::{Error, Result, Type};
 
 use crate::fields::{Field, Fields};
 use crate::suggest::suggestion;
-use crate::url::{endpoint, expand_home};
+use crate::url::{endpoint, expand_home, with_parameter};
 use crate::variables::Variables;
 use crate::yaml::{self, Mistake, Parsed};
 use crate::{
@@ -23,6 +23,22 @@ pub const DEFAULT_STORE: &str = ".wakelog";
 const NAME_BYTES: usize = 40;
 const MODES: &[(&str, WriteMode)] = &[("merge", WriteMode::Merge), ("append", WriteMode::Append)];
 const DELETES: &[(&str, Deletes)] = &[("hard", Deletes::Hard), ("soft", Deletes::Soft)];
+
+/// Parameters of a `snowflake://` URL that may also stand beside it. The connector checks their values.
+const SNOWFLAKE_SETTINGS: &[&str] = &[
+    "warehouse",
+    "role",
+    "private_key",
+    "private_key_passphrase",
+    "token",
+    "atomic",
+    "parallel",
+    "timestamps",
+    "json",
+    "query_tag",
+    "endpoint",
+    "driver",
+];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Role {
@@ -84,10 +100,19 @@ impl Reader<'_> {
     }
 
     fn endpoint(&self, fields: &Fields, role: Role, folder: &Path) -> Parsed<Endpoint> {
+        let checked = |endpoint: Endpoint, field: &Field| match (self.check_url)(role, &endpoint) {
+            Ok(()) => Ok(endpoint),
+            Err(error) => Err(Mistake { fix: error.fix, ..field.mistake(error.message) }),
+        };
         let field = fields.required("url")?;
-        let endpoint = endpoint(&field.url()?, folder);
-        (self.check_url)(role, &endpoint)
-            .map_err(|error| Mistake { fix: error.fix, ..field.mistake(error.message) })?;
+        let mut endpoint = checked(endpoint(&field.url()?, folder), &field)?;
+        for (key, field) in SNOWFLAKE_SETTINGS.iter().filter_map(|key| Some((*key, fields.get(key)?))) {
+            if endpoint.scheme() != "snowflake" {
+                return Err(field.mistake(format!("`{key}` is only for Snowflake")).fix("remove it"));
+            }
+            let value = if key == "atomic" { field.flag()?.to_string() } else { field.text()? };
+            endpoint = checked(with_parameter(&endpoint, key, &value), &field)?;
+        }
         Ok(endpoint)
     }
 
@@ -111,17 +136,19 @@ impl Reader<'_> {
         sources: &[&str],
         saved: &[&str],
     ) -> Parsed<DestinationConfig> {
-        let fields = entry.fields(&[
+        let own = [
             "url",
             "from",
             "schema",
             "mode",
             "deletes",
             "every",
+            "commit_rows",
             "schema_changes",
             "names",
             "tables",
-        ])?;
+        ];
+        let fields = entry.fields(&[&own[..], SNOWFLAKE_SETTINGS].concat())?;
         let changes = [("review", SchemaChanges::Review), ("apply", SchemaChanges::Apply)];
         let names = [("fold", Names::Fold), ("preserve", Names::Preserve)];
         Ok(DestinationConfig {
@@ -131,6 +158,7 @@ impl Reader<'_> {
             mode: fields.optional("mode", |field| field.keyword(MODES))?.unwrap_or_default(),
             deletes: fields.optional("deletes", |field| field.keyword(DELETES))?.unwrap_or_default(),
             every: fields.optional("every", Field::duration)?,
+            commit_rows: fields.optional("commit_rows", Field::count)?,
             schema_changes: fields
                 .optional("schema_changes", |field| field.keyword(&changes))?
                 .unwrap_or_default(),

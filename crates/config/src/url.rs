@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
+use percent_encoding::{AsciiSet, CONTROLS, NON_ALPHANUMERIC, utf8_percent_encode};
 use wakelog_model::connector::Endpoint;
 
 /// `%` is not among them, so a password that is already encoded stays as it is.
@@ -17,6 +17,13 @@ pub fn endpoint(url: &str, folder: &Path) -> Endpoint {
     let encoded = Endpoint::new(url, folder)
         .replace_secrets(|secret| utf8_percent_encode(secret, DELIMITERS).collect());
     Endpoint::new(encoded, folder)
+}
+
+/// It comes last, and so counts over one of the same name in the URL.
+pub(crate) fn with_parameter(endpoint: &Endpoint, key: &str, value: &str) -> Endpoint {
+    let (url, value) = (endpoint.expose(), utf8_percent_encode(value, NON_ALPHANUMERIC));
+    let separator = if url.contains('?') { '&' } else { '?' };
+    Endpoint::new(format!("{url}{separator}{key}={value}"), &endpoint.folder)
 }
 
 pub(crate) fn expand_home(path: &str) -> String {
