@@ -39,7 +39,7 @@ def changes(step: str) -> pandas.DataFrame:
     query = f"SELECT *, false AS GONE FROM {old}"
     if step == "merge":
         query = f"""SELECT *, false AS GONE FROM (FROM {new} EXCEPT FROM {old})
-            UNION ALL BY NAME SELECT ID, true AS GONE FROM {old} ANTI JOIN {new} USING (ID)"""
+            UNION ALL BY NAME SELECT ID, true AS GONE FROM {old} WHERE ID NOT IN (SELECT ID FROM {new})"""
     return duckdb.sql(query).to_arrow_table().to_pandas(types_mapper=pandas.ArrowDtype)
 
 

@@ -65,7 +65,7 @@ impl Warehouse {
         let file = self.scratch.path().join(format!("{step}.csv"));
         source.psql(&format!("\\copy orders to '{}' (format csv, header)", file.display())).await;
         let mut python = snowflake::script(format!("{HERE}/python/write_pandas.py"))?;
-        python.args([step, self.account.url()]).current_dir(&self.scratch);
+        python.args([step, self.account.admin_url()]).current_dir(&self.scratch);
         finish(Process::try_spawn(python)?).await
     }
 }
