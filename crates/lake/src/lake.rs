@@ -164,7 +164,13 @@ impl Destination for Lake {
     }
 
     fn profile(&self) -> Profile {
-        Profile { every: Duration::from_secs(1), upper_case: false, name_bytes: 255, keeps_types_of: None }
+        Profile {
+            every: Duration::from_secs(1),
+            upper_case: false,
+            name_bytes: 255,
+            keeps_types_of: None,
+            divides_files: false,
+        }
     }
 
     async fn check(&self) -> Vec<Finding> {

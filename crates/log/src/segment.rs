@@ -49,6 +49,8 @@ pub struct File {
 #[serde(rename_all = "snake_case")]
 pub enum Novelty {
     Unknown,
+    /// At each insert, the table had no row with its key.
+    Inserts,
     /// They are distinct, no row is a delete, and the table had no rows with these keys.
     Absent,
     /// Nor has it had any, as far back as the log goes.
@@ -87,6 +89,13 @@ impl Segment {
     /// What it holds in memory, not yet being in the store.
     pub fn unplaced_bytes(&self) -> usize {
         self.file().and_then(|file| file.unplaced.as_ref()).map_or(0, Bytes::len)
+    }
+
+    /// `written` is a copy of it that has been placed.
+    pub fn take_place_of(&mut self, written: &Segment) {
+        if let Some((file, written)) = self.file_mut().zip(written.file()) {
+            (file.place, file.unplaced) = (written.place, None);
+        }
     }
 
     /// Drops the segments that a later one makes void, and that one too.

@@ -23,6 +23,11 @@ pub trait Destination: Send + Sync {
 
     fn profile(&self) -> Profile;
 
+    /// For one that commits seldom: how many waiting rows bring a commit forward, by default.
+    fn commit_rows(&self) -> Option<u64> {
+        None
+    }
+
     /// Finds every problem at once and leaves nothing behind.
     async fn check(&self) -> Vec<Finding>;
 
@@ -48,6 +53,8 @@ pub struct Profile {
     pub name_bytes: usize,
     /// The source whose native types it keeps, if any.
     pub keeps_types_of: Option<&'static str>,
+    /// Whether an insert is so much cheaper than an upsert that a file with both is worth reading twice.
+    pub divides_files: bool,
 }
 
 /// One source's delivery to one destination, from one store. A table has one owner for life.
@@ -82,6 +89,11 @@ pub trait Writer: Send {
     /// Does the upkeep that is due. Called between commits and now and then when idle, so it must be
     /// quick and silent when nothing is.
     async fn maintain(&mut self) -> Result<()>;
+
+    /// What the destination calls the statements that have loaded rows since the last call.
+    fn take_query_ids(&mut self) -> Vec<String> {
+        Vec::new()
+    }
 }
 
 #[derive(Clone, Debug, PartialEq)]

@@ -68,7 +68,7 @@ pub enum Wanted {
 
 pub struct Start {
     /// Each table as the last durable [`Event::Table`] gave it. With no cursor, the source starts
-    /// afresh at the present moment, replacing its own slot if there is one, and this is empty.
+    /// afresh at the present moment, taking over its own slot if there is one, and this is empty.
     pub known: Vec<SourceTable>,
 }
 

@@ -82,9 +82,11 @@ impl KeySource {
 impl MasterKey {
     fn derive(text: &str, salt: &str) -> Self {
         let mut bytes = [0; 32];
+        // A key like those that wakelog makes is past guessing as it is.
+        let is_random = hex::decode_to_slice(text, &mut bytes).is_ok();
         pbkdf2::derive(
             pbkdf2::PBKDF2_HMAC_SHA256,
-            STRETCH_ROUNDS,
+            if is_random { NonZeroU32::MIN } else { STRETCH_ROUNDS },
             salt.as_bytes(),
             text.as_bytes(),
             &mut bytes,

@@ -2,6 +2,7 @@
 
 mod arguments;
 mod commands;
+mod memory;
 mod progress;
 mod signals;
 mod terminal;
@@ -15,15 +16,17 @@ use wakelog_model::connector::Connector;
 
 use crate::commands::Verdict;
 
-#[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
-
 fn connectors() -> Vec<Connector> {
-    vec![wakelog_postgres::connector(), wakelog_lake::connector()]
+    vec![wakelog_postgres::connector(), wakelog_lake::connector(), wakelog_snowflake::connector()]
+}
+
+fn main() -> ExitCode {
+    memory::reuse_large_buffers();
+    run()
 }
 
 #[tokio::main]
-async fn main() -> ExitCode {
+async fn run() -> ExitCode {
     let arguments = arguments::parse();
     terminal::start_logging();
     #[allow(deprecated, reason = "ring is the provider that the workspace builds")]

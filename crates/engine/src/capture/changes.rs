@@ -20,9 +20,6 @@ use super::table::{Captured, Setting};
 use super::unchanged::{Origins, Shelves};
 use super::versions::Versions;
 
-/// Pending rows are written out when they take this much.
-pub const PENDING_BYTES: usize = 32 << 20;
-
 impl Captured {
     pub async fn take_changes(&mut self, changes: Changes, setting: &Setting<'_>) -> Result<()> {
         if !self.takes_changes() {
@@ -197,11 +194,7 @@ impl Captured {
             }
         }
         self.pending.push(batch, exact);
-        if self.pending.bytes() >= PENDING_BYTES {
-            self.seal().await?;
-            setting.tools.packer.place(self.pending.segments.iter_mut().collect::<Vec<_>>()).await?;
-        }
-        Ok(())
+        self.pending.spill(shape, &setting.tools.packer).await
     }
 
     pub(super) async fn add_segments(&mut self, segments: Vec<Segment>, setting: &Setting<'_>) -> Result<()> {

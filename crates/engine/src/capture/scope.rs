@@ -43,4 +43,10 @@ impl Scope for TableScope {
         }
         self.selection.wants(name, self.names.read().get(identity).map_or(&[], Vec::as_slice))
     }
+
+    fn hides_columns(&self, identity: &TableIdentity, name: &TableName) -> bool {
+        let names = self.names.read();
+        let mut entries = self.selection.matching(name, names.get(identity).map_or(&[], Vec::as_slice));
+        entries.any(|entry| !entry.rule.exclude.is_empty() || !entry.rule.hash.is_empty())
+    }
 }

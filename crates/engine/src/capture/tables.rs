@@ -7,7 +7,7 @@ use wakelog_log::{Commit, Presence, State, Table};
 use wakelog_model::source::{Event, Mark, SourceTable, TableIdentity};
 use wakelog_model::{Error, Result, TableId, limits};
 
-use super::changes::PENDING_BYTES;
+use super::pending::PENDING_BYTES;
 use super::scope::TableScope;
 use super::session::Afresh;
 use super::table::{Captured, Setting};

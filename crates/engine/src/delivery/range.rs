@@ -36,6 +36,7 @@ pub struct Share {
     is_rebuild: bool,
     /// Changes that the destination lacked have expired.
     pub has_gap: bool,
+    divides: bool,
     is_held: bool,
     is_filled: bool,
 }
@@ -102,6 +103,7 @@ impl Share {
         let mut share = Self {
             table,
             is_rebuild: expected.is_some() && track.rebuild.is_some(),
+            divides: false,
             is_held: track.course == Course::Hold,
             is_filled: expected.is_some(),
             has_gap: expected.is_some() && track.has_gap && track.needs_base,
@@ -165,6 +167,7 @@ impl Share {
     }
 
     fn finish(mut self, state: &State, naming: &Naming) -> Self {
+        self.divides = naming.profile.divides_files;
         let layout = &mut self.next.layout;
         if self.segments.iter().filter_map(Segment::file).any(|file| file.originals > 0)
             && layout.column(meta::ORIGINAL).is_none()
@@ -211,7 +214,7 @@ impl Share {
     pub fn load(&self, log: &Log, segments: Vec<Segment>, trusting: bool) -> Load {
         let mode = self.next.layout.mode;
         let new_from = match mode {
-            Mode::Merge => Some(Novelty::Absent),
+            Mode::Merge => Some(Novelty::Inserts),
             _ => (self.expected.is_none() || !self.is_rebuild && self.base.is_none())
                 .then_some(Novelty::Unseen),
         };
@@ -222,6 +225,7 @@ impl Share {
             projection: Projection::new(self.next.layout.clone()),
             version: self.next.progress.version,
             new_from: new_from.filter(|_| trusting),
+            divides: self.divides,
             replay,
             // They follow the row that marks the loss.
             restamp: self

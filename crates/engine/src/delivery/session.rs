@@ -226,7 +226,10 @@ impl<'a, 'b> Session<'a, 'b> {
 
     /// Returns whether it got as far as can be got for now.
     async fn round(&mut self, has_committed: &mut bool) -> Result<bool> {
-        if self.clear_the_way().await? {
+        // A first commit may show what an interrupted one left, so it has to bring all tables level.
+        let is_loading =
+            |track: &Track| track.has_work() && matches!(track.course, Course::Follow(_) | Course::Hold);
+        if (*has_committed || !self.tracks.values().any(is_loading)) && self.clear_the_way().await? {
             return Ok(false);
         }
         let shares = gather(&self.log, &self.state, &self.tracks, &self.naming).await?;

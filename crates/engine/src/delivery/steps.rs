@@ -29,8 +29,10 @@ pub struct Recipe {
     pub projection: Arc<Projection>,
     /// That of the layout.
     pub version: u32,
-    /// A file of at least this novelty has no key that the destination has.
+    /// The least novelty that holds for the destination as it does for the log.
     pub new_from: Option<Novelty>,
+    /// See [`wakelog_model::destination::Profile::divides_files`].
+    pub divides: bool,
     /// In append mode, whether the destination may have some of the rows.
     pub replay: bool,
     /// In append mode, how many of the first segments are given as read at one position.
@@ -72,8 +74,9 @@ impl Recipe {
         self.projection.layout.mode
     }
 
-    fn is_new(&self, file: &File) -> bool {
-        self.new_from.is_some_and(|least| file.novelty >= least)
+    /// As far as it holds for the destination too.
+    fn novelty(&self, file: &File) -> Novelty {
+        if self.new_from.is_some_and(|least| file.novelty >= least) { file.novelty } else { Novelty::Unknown }
     }
 
     fn waves(&self, segments: Vec<Segment>) -> Vec<Wave> {
@@ -88,7 +91,7 @@ impl Recipe {
                 Some(Wave::Folded(segments)) if rows <= FOLDED_ROWS && bytes <= FOLDED_BYTES => {
                     segments.push(segment)
                 }
-                _ if self.mode() == Mode::Append || self.is_new(file) => {
+                _ if self.mode() == Mode::Append || self.novelty(file) >= Novelty::Absent => {
                     let restamp =
                         self.restamp.filter(|(count, _)| index < *count).map(|(_, position)| position);
                     let rows = all_but(file, &file.skip);
@@ -137,14 +140,17 @@ impl Recipe {
         });
         let (mut keys, mut fold, mut verdicts) = (keys.buffered(ahead), Fold::default(), Vec::new());
         while let Some((segment, keys)) = keys.try_next().await? {
-            let skip = segment.file().map(|file| file.skip.clone()).unwrap_or_default();
-            let verdict;
-            (verdict, fold) = tokio::task::spawn_blocking(move || (fold.older(&keys, &skip), fold)).await?;
+            let Some(file) = segment.file() else { continue };
+            let (skip, novelty, verdict);
+            (skip, novelty) = (file.skip.clone(), self.novelty(file));
+            (verdict, fold) =
+                tokio::task::spawn_blocking(move || (fold.older(&keys, &skip, novelty), fold)).await?;
             verdicts.push((segment, verdict?));
         }
+        let new_rows = tokio::task::spawn_blocking(move || fold.new_rows()).await?;
         let (mut last_values, mut deletes, mut upserts, mut inserts) =
             (Vec::new(), Vec::new(), Vec::new(), Vec::new());
-        for (nth, (segment, verdict)) in verdicts.into_iter().enumerate().rev() {
+        for ((segment, mut verdict), mut new) in verdicts.into_iter().zip(new_rows).rev() {
             let Some(file) = segment.file() else { continue };
             let piece = |rows: RoaringBitmap, is_new| {
                 (!rows.is_empty()).then(|| Piece::Rows {
@@ -154,13 +160,18 @@ impl Recipe {
                     restamp: None,
                 })
             };
-            last_values.extend(piece(verdict.last_values, false).filter(|_| self.mode() == Mode::SoftDelete));
+            match self.mode() {
+                Mode::SoftDelete => last_values.extend(piece(verdict.last_values, false)),
+                _ => verdict.deletes -= &new,
+            }
             deletes
                 .extend((!verdict.deletes.is_empty()).then(|| Piece::Deletes(file.clone(), verdict.deletes)));
-            match self.is_new(file) && !fold.has_overtaken(nth) {
-                true => inserts.extend(piece(verdict.upserts, true)),
-                false => upserts.extend(piece(verdict.upserts, false)),
+            new &= &verdict.upserts;
+            if !self.divides && new != verdict.upserts {
+                new.clear();
             }
+            upserts.extend(piece(verdict.upserts - &new, false));
+            inserts.extend(piece(new, true));
         }
         // It parts this wave's upserts from the last one's, with which they may share keys.
         let parting =

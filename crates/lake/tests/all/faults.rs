@@ -1,5 +1,5 @@
 //! Seeded runs against the model, with failed and ambiguous writes, kills and frozen writers.
-//! `WAKELOG_SEEDS=FIRST..END` runs others than the usual ones.
+//! `WAKELOG_TEST_SEEDS=0..50` runs others than the usual ones.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -253,9 +253,7 @@ async fn run(seed: u64) -> u32 {
 
 #[tokio::test]
 async fn random_faults_never_part_the_lake_from_the_model() {
-    let seeds = std::env::var("WAKELOG_SEEDS").unwrap_or("0..3".into());
-    let (first, end) = seeds.split_once("..").expect("FIRST..END");
-    for seed in first.parse::<u64>().unwrap()..end.parse().unwrap() {
+    for seed in wakelog_testkit::seeds(0..3) {
         assert!(run(seed).await > 0, "no fault took effect");
     }
 }

@@ -28,6 +28,9 @@ pub const PLANNING: &str = "SET LOCAL enable_seqscan = off; SET LOCAL enable_ind
 /// `COPY` waits for the server three times, which pays only for this many rows.
 const COPY_ROWS: usize = 2_000;
 
+/// The server copies a statement's parameters several times, which costs least while they fit its cache.
+const PIECE_BYTES: usize = 256 << 10;
+
 /// Scattered changes cost half as much in key order, and the more are sorted together, the fewer times
 /// each page is visited.
 fn run_bytes(kind: Kind) -> usize {
@@ -96,7 +99,7 @@ impl<'a> Applier<'a> {
             order.extend(Key::of(&self.target.layout).columns.iter().map(|column| column.name.clone()));
         }
         let own = |error: Error| error.in_table(table);
-        let mut pieces = spawn_blocking(move || rows.pieces(&order, BATCH_BYTES)).await?.map_err(own)?;
+        let mut pieces = spawn_blocking(move || rows.pieces(&order, PIECE_BYTES)).await?.map_err(own)?;
         loop {
             let target = self.target.clone();
             let prepare = move || {

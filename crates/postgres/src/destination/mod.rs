@@ -58,6 +58,7 @@ impl Destination for PostgresDestination {
             upper_case: false,
             name_bytes: dialect::Postgres::NAME_BYTES,
             keeps_types_of: Some(dialect::SYSTEM),
+            divides_files: true,
         }
     }
 

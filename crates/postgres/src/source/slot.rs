@@ -178,6 +178,12 @@ impl Slot {
         }
     }
 
+    /// For a fresh start. The process that asks may be a stale one, and the slot its successor's, so it
+    /// is made anew only if it is of no use or would take long to bring up to date.
+    pub fn is_worth_keeping(&self) -> bool {
+        self.usable().is_ok() && self.flushed.bytes_since(self.restart) < 1 << 30
+    }
+
     /// Fails unless the slot can be read at all.
     pub fn usable(&self) -> Result<()> {
         let name = &self.name;

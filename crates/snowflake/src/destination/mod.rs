@@ -84,7 +84,12 @@ impl Destination for SnowflakeDestination {
             upper_case: Snowflake::UPPER_CASE,
             name_bytes: Snowflake::NAME_BYTES,
             keeps_types_of: None,
+            divides_files: false,
         }
+    }
+
+    fn commit_rows(&self) -> Option<u64> {
+        Some(200_000)
     }
 
     /// In a task of its own, which goes on to drop its probes if the caller stops waiting.

@@ -323,4 +323,8 @@ impl Writer for SnowflakeWriter {
     async fn maintain(&mut self) -> Result<()> {
         Ok(())
     }
+
+    fn take_query_ids(&mut self) -> Vec<String> {
+        std::mem::take(self.query_ids.get_mut())
+    }
 }

@@ -79,6 +79,14 @@ async fn append_has_every_change_once_and_a_view_of_the_present() {
 }
 
 #[tokio::test]
+async fn history_has_the_last_changes_of_a_dropped_table() {
+    let (site, copy) = both("mode: append").await;
+    site.db.execute("insert into t values (4, 'last')").await;
+    site.sync("drop table t").await;
+    assert_both(&site, &copy, "select v from t where id > 2 order by id", &["c", "last"]).await;
+}
+
+#[tokio::test]
 async fn a_resync_mends_a_table_and_keeps_its_grants_and_views() {
     let (site, copy) = both("mode: merge").await;
     copy.execute("grant select on t to public; create view names as select v from t; update t set v = 'wrong' where id = 1; insert into t (id) values (77)").await;

@@ -24,6 +24,7 @@ async fn a_partitioned_table_is_one_table_through_every_change_of_its_parts() {
             "update sales set total = 9 where region = 3",
             "truncate sales_1",
             "alter table sales detach partition sales_2",
+            "update sales_2 set total = 0; update sales set total = 8",
             "create table sales_4 partition of sales for values in (4); insert into sales values (1, 4, 4)",
             "drop table sales_3",
         ] {

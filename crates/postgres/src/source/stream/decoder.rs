@@ -85,9 +85,9 @@ impl Decoder {
         self.open.is_none() && self.interrupted.is_none() && !self.awaits_witness
     }
 
-    /// The feed starts again as text, at or before the position.
-    pub fn rewind(&mut self) {
-        (self.interrupted, self.is_binary) = (self.open.take(), false);
+    /// The feed starts again, at or before the position.
+    pub fn rewind(&mut self, is_binary: bool) {
+        (self.interrupted, self.is_binary) = (self.open.take(), is_binary);
     }
 
     /// Takes from `piece` all that it has dealt with.

@@ -23,6 +23,8 @@ pub struct Doubt {
     pub until: Lsn,
     /// Nothing is known of it: it was not being captured, and will be copied.
     pub is_new: bool,
+    /// A walsender that began earlier may go on with the partitions that the table had then.
+    pub outdates_sender: bool,
     /// Columns, by number, that may be there or not.
     optional: Vec<u32>,
     /// Columns that are there only from some moment on, and then before any with a higher number.

@@ -102,8 +102,11 @@ impl Pump {
         }
         loop {
             self.hand_out(&mut decoder, sender).await;
-            if decoder.is_between_transactions() && self.due(&decoder) <= Instant::now() {
-                self.boundary(&mut decoder, sender).await?;
+            if decoder.is_between_transactions()
+                && self.due(&decoder) <= Instant::now()
+                && self.boundary(&mut decoder, sender).await?
+            {
+                unfinished = None;
             }
             let due = self.due(&decoder);
             let feed = self.feed.as_mut().ok_or_else(|| Error::internal("the feed is closed"))?;
@@ -128,7 +131,8 @@ impl Pump {
                     unfinished = Some((rest, share));
                     self.check_as_of(transaction, &mut decoder).await?;
                 }
-                Pause::Text => self.switch_to_text(&mut decoder).await?,
+                // pgoutput sends either all types in binary or none.
+                Pause::Text => self.replace_feed(&mut decoder, false).await?,
             }
         }
     }
@@ -152,13 +156,18 @@ impl Pump {
         self.bounded_at + pause.max((4 * self.check_time).min(2 * BUSY))
     }
 
-    async fn boundary(&mut self, decoder: &mut Decoder, sender: &queue::Sender<Event>) -> Result<()> {
+    /// Returns whether the feed was replaced.
+    async fn boundary(&mut self, decoder: &mut Decoder, sender: &queue::Sender<Event>) -> Result<bool> {
         let (started, position) = (Instant::now(), decoder.position);
         decoder.snapshot = self.watcher.check(&mut decoder.tables, self.bookmark.position).await?;
         self.check_time = started.elapsed();
         self.link.awaited.lock().retain(|mark| *mark > position);
         decoder.tables.settle(position)?;
         decoder.tables.flush()?;
+        let is_outdated = decoder.tables.take_outdated();
+        if is_outdated {
+            self.replace_feed(decoder, decoder.is_binary).await?;
+        }
         self.hand_out(decoder, sender).await;
 
         let bookmark = &mut self.bookmark;
@@ -170,7 +179,7 @@ impl Pump {
         sender.send(event, QUEUE_BYTES / 64).await;
         (self.bounded_at, self.has_sent) = (Instant::now(), false);
         tokio::spawn(self.link.close_idle(false));
-        Ok(())
+        Ok(is_outdated)
     }
 
     async fn check_as_of(&mut self, transaction: u64, decoder: &mut Decoder) -> Result<()> {
@@ -184,8 +193,14 @@ impl Pump {
         Ok(())
     }
 
-    /// pgoutput sends either all types in binary or none, and a walsender starts only once.
-    async fn switch_to_text(&mut self, decoder: &mut Decoder) -> Result<()> {
+    /// It takes a new connection, because a walsender starts only once.
+    async fn replace_feed(&mut self, decoder: &mut Decoder, is_binary: bool) -> Result<()> {
+        if self.is_temporary {
+            return Err(Error::retry(
+                "stream_outdated",
+                "the stream has to start again, which a temporary slot cannot",
+            ));
+        }
         if let Some(feed) = self.feed.take() {
             feed.close().await?;
         }
@@ -197,8 +212,8 @@ impl Pump {
             slot = Slot::find(&mut wire, &self.link.slot).await?;
         }
         Slot::continues(slot, &self.link.slot, &self.bookmark)?;
-        decoder.rewind();
-        self.feed = Some(Feed::start(wire, self.options.clone(), decoder.position, false).await?);
+        decoder.rewind(is_binary);
+        self.feed = Some(Feed::start(wire, self.options.clone(), decoder.position, is_binary).await?);
         Ok(())
     }
 

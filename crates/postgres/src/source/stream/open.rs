@@ -93,13 +93,17 @@ async fn begin(config: &Arc<Config>, context: &Context, start: Start, parts: Par
 
     let link = Arc::new(Link::new(config.clone(), names.slot.clone(), bookmark.unseen.clone()));
     let mut tables = Tables::new(start.known, bookmark.doubts.clone(), link::holds_any_bytes(&wire))?;
+    tables.sender_keeps_partitions = server.version < 150_000;
     let mut watcher =
         Watcher::new(wire, server, names, bookmark.publication, context.scope.clone(), link.clone()).await?;
     let snapshot = watcher.check(&mut tables, bookmark.position).await?;
 
     // The stream starts after the catalog was read, so that no change is older than its definition.
+    let is_kept = context.cursor.is_some()
+        || watcher.names.slot_is_given
+        || slot.as_ref().is_some_and(Slot::is_worth_keeping);
     let confirmed = match slot {
-        Some(slot) if context.cursor.is_some() || watcher.names.slot_is_given => slot.confirmed,
+        Some(slot) if is_kept => slot.confirmed,
         earlier => {
             if earlier.is_some() {
                 query(&mut watcher.wire, &slot::drop_statement(&link.slot)).await?;
@@ -108,7 +112,7 @@ async fn begin(config: &Arc<Config>, context: &Context, start: Start, parts: Par
         }
     };
     if context.cursor.is_none() {
-        let from = if watcher.names.slot_is_given { link.mark(&mut watcher.wire).await? } else { confirmed };
+        let from = if is_kept { link.mark(&mut watcher.wire).await? } else { confirmed };
         (bookmark.position, bookmark.last.commit) = (from, from);
     }
     let opened_at = link.mark(&mut watcher.wire).await?.mark();

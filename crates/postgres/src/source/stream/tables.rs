@@ -132,13 +132,18 @@ pub struct Tables {
     /// The earliest place at which [`Tables::settle`] has something to do.
     next_settling: Lsn,
     any_bytes: bool,
+    /// PostgreSQL 14 decides once whether a relation is published, and misses ATTACH and DETACH.
+    pub sender_keeps_partitions: bool,
+    /// Tables for whose sake the walsender has to be replaced.
+    outdated: Vec<u32>,
 }
 
 impl Tables {
     pub fn new(known: Vec<SourceTable>, doubts: Vec<Doubt>, any_bytes: bool) -> Result<Self> {
         let track = |table| Watch::of(&table).map(|watch| (watch.oid, Tracked::new(table, watch, any_bytes)));
         let tracked = known.into_iter().map(track).collect::<Result<_>>()?;
-        Ok(Self { tracked, doubts, out: Outbox::default(), next_settling: Lsn(0), any_bytes })
+        let (out, sender_keeps_partitions, outdated) = Default::default();
+        Ok(Self { tracked, doubts, out, next_settling: Lsn(0), any_bytes, sender_keeps_partitions, outdated })
     }
 
     pub fn read_binary(&self) -> bool {
@@ -205,14 +210,21 @@ impl Tables {
         {
             (new.table.whole_old_rows, whole_from) = (false, old.whole_from.or(Some(now)));
         }
+        let may_outdate = self.sender_keeps_partitions && new.watch.is_partitioned;
         match old {
             Some(old) if old.table == new.table => return old.whole_from = whole_from,
             _ if new.table.problem.is_some() => {}
             Some(old) if !old.is_blocked() => {
                 stale = new.silent_change(&old.table, &old.watch);
-                self.doubts.push(Doubt::between(&old.table, &old.watch, &new, now));
+                let mut doubt = Doubt::between(&old.table, &old.watch, &new, now);
+                doubt.outdates_sender = may_outdate && stale.is_some();
+                self.doubts.push(doubt);
             }
-            _ => self.doubts.push(Doubt::new_table(oid, now)),
+            old => {
+                let mut doubt = Doubt::new_table(oid, now);
+                doubt.outdates_sender = may_outdate && old.is_some();
+                self.doubts.push(doubt);
+            }
         }
         self.out.push(Event::Table(new.table.clone()));
         let mut tracked = Tracked { whole_from, ..Tracked::new(new.table, new.watch, self.any_bytes) };
@@ -231,6 +243,7 @@ impl Tables {
         self.flush()?;
         for doubt in self.doubts.extract_if(.., |doubt| doubt.until <= position) {
             self.tracked.entry(doubt.table).and_modify(|tracked| tracked.route = None);
+            self.outdated.extend(doubt.outdates_sender.then_some(doubt.table));
         }
         self.tracked.retain(|_, tracked| {
             if tracked.leaving.is_some_and(|leaving| leaving.until <= position) {
@@ -249,6 +262,15 @@ impl Tables {
         self.next_settling =
             waiting.chain(self.doubts.iter().map(|doubt| doubt.until)).min().unwrap_or(Lsn(u64::MAX));
         Ok(())
+    }
+
+    /// Whether the walsender has to be replaced now. What it may have missed is reported.
+    pub fn take_outdated(&mut self) -> bool {
+        for tracked in self.outdated.iter().filter_map(|oid| self.tracked.get(oid)) {
+            let reason = "its partitions changed".into();
+            self.out.push(Event::Stale { table: tracked.table.identity.clone(), reason });
+        }
+        !std::mem::take(&mut self.outdated).is_empty()
     }
 
     /// How far everything has been reported, which a drop has not while its table is leaving.
