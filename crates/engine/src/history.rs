@@ -8,6 +8,9 @@ use crate::Engine;
 
 const KEPT: usize = 200;
 const ERRORS_IN_EVENT: usize = 20;
+/// Commits come often, and must not crowd the other events out.
+const COMMITS_KEPT: usize = 24;
+const QUERY_IDS_IN_EVENT: usize = 1_000;
 
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct History(Vec<Event>);
@@ -20,6 +23,9 @@ pub struct Event {
     pub name: Option<String>,
     pub summary: String,
     pub errors: Vec<Error>,
+    /// What the destination calls a commit's statements.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub query_ids: Vec<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -28,6 +34,7 @@ pub enum EventKind {
     Run,
     Error,
     Preflight,
+    Commit,
 }
 
 impl Versioned for History {
@@ -49,9 +56,24 @@ impl Engine {
         mut errors: Vec<Error>,
     ) {
         errors.truncate(ERRORS_IN_EVENT);
-        let event = Event { at: self.clock().now(), kind, name: name.map(String::from), summary, errors };
+        let (at, name) = (self.clock().now(), name.map(String::from));
+        self.add_event(Event { at, kind, name, summary, errors, query_ids: Vec::new() }).await;
+    }
+
+    pub(crate) async fn remember_commit(&self, name: &str, tables: usize, mut query_ids: Vec<String>) {
+        query_ids.truncate(QUERY_IDS_IN_EVENT);
+        let summary = format!("delivered {tables} table{}", if tables == 1 { "" } else { "s" });
+        let (at, kind, name) = (self.clock().now(), EventKind::Commit, Some(name.to_owned()));
+        self.add_event(Event { at, kind, name, summary, errors: Vec::new(), query_ids }).await;
+    }
+
+    async fn add_event(&self, event: Event) {
         let add = |History(events): &mut History| {
             events.push(event.clone());
+            let mut commits = (0..events.len()).rev().filter(|at| events[*at].kind == EventKind::Commit);
+            if let Some(oldest) = commits.nth(COMMITS_KEPT) {
+                events.remove(oldest);
+            }
             events.drain(..events.len().saturating_sub(KEPT));
             Ok(())
         };

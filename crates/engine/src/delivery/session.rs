@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use futures::StreamExt;
 use tokio::time::{Instant, timeout_at};
-use wakelog_log::{Log, Shape, State, Step};
+use wakelog_log::{Entry, Log, Presence, Shape, State, Step};
 use wakelog_model::destination::{Delivered, Load, Writer};
 use wakelog_model::{Result, TableId};
 
@@ -83,6 +83,10 @@ impl<'a, 'b> Session<'a, 'b> {
         let (mut next_round, mut next_upkeep, mut next_poll) =
             (Instant::now(), Instant::now(), Instant::now() + pacing.poll);
         let (mut goal, mut is_stale, mut has_committed) = (None, true, false);
+        let config = self.naming.config;
+        let commit_rows =
+            config.commit_rows.or(self.delivery.destination.commit_rows().filter(|_| config.every.is_none()));
+        let mut was_filling = false;
         loop {
             let is_capturing = *self.delivery.bell.borrow_and_update();
             match self.catch_up().await? {
@@ -109,8 +113,12 @@ impl<'a, 'b> Session<'a, 'b> {
                 !track.needs_base && goal.is_some_and(|goal| track.records.min() > Some(goal))
             };
             let has_work = self.tracks.values().any(|track| track.has_work() && !is_past_goal(track));
-            if has_work && (goal.is_some() || Instant::now() >= next_round) {
+            // The end of a first copy is not kept waiting either.
+            let is_early = commit_rows
+                .is_some_and(|rows| self.waiting_rows() >= rows || was_filling && !self.is_filling());
+            if has_work && (goal.is_some() || is_early || Instant::now() >= next_round) {
                 let started = Instant::now();
+                was_filling = self.is_filling();
                 if self.round(&mut has_committed).await? {
                     next_round = started + every;
                 }
@@ -132,6 +140,22 @@ impl<'a, 'b> Session<'a, 'b> {
             let wake = if has_work { next_poll.min(next_round) } else { next_poll };
             timeout_at(wake, self.delivery.bell.changed()).await.ok();
         }
+    }
+
+    fn waiting_rows(&self) -> u64 {
+        let waiting = |(id, track): (&TableId, &Track)| {
+            let delivered = track.checkpoint().map_or(0, |delivered| delivered.progress.logged);
+            let is_followed = matches!(track.course, Course::Follow(_));
+            Some(self.state.tables.get(id).filter(|_| is_followed)?.tally.logged.saturating_sub(delivered))
+        };
+        self.tracks.iter().filter_map(waiting).sum()
+    }
+
+    /// Whether the first copy of a table that the source can read is still under way.
+    fn is_filling(&self) -> bool {
+        self.state.tables.values().any(|Entry { table, .. }| {
+            table.generation > 0 && table.presence == Presence::Captured && !table.filled
+        })
     }
 
     /// Takes in new records. Returns whether there were any, or `None` if the log has to be read anew.
@@ -259,6 +283,10 @@ impl<'a, 'b> Session<'a, 'b> {
         }
         *has_committed = true;
         self.delivery.succeeded(&ids);
+        let (task, query_ids) = (self.delivery.task, self.writer.take_query_ids());
+        if !query_ids.is_empty() {
+            task.engine.remember_commit(&task.name, ids.len(), query_ids).await;
+        }
         self.assess().await?;
         let is_level = !self.tracks.values().any(Track::has_work);
         self.writer.maintain().await?;

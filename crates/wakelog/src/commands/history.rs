@@ -31,10 +31,14 @@ fn as_text(event: &Event) -> String {
         EventKind::Run => "run",
         EventKind::Error => "error",
         EventKind::Preflight => "preflight",
+        EventKind::Commit => "commit",
     };
     let name = event.name.as_ref().map_or(String::new(), |name| format!("{name}: "));
     let start = format!("{}  {kind:9}  {name}", moment(event.at));
     match &event.errors[..] {
+        [] if !event.query_ids.is_empty() => {
+            format!("{start}{}\n    queries: {}", line(&event.summary), line(&event.query_ids.join(" ")))
+        }
         [only] if only.message == event.summary => start + &explained(only, 2),
         errors => errors.iter().fold(start + &line(&event.summary), |text, error| {
             format!("{text}\n    {}", explained(error, 4))

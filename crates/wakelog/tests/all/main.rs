@@ -5,3 +5,4 @@ mod commands_definitions;
 mod commands_orders;
 mod commands_remove;
 mod commands_run;
+mod snowflake;
