@@ -178,7 +178,13 @@ impl Settings {
     }
 
     pub fn refuse_the_rest(mut self) -> Result<()> {
-        let Some(name) = self.given.keys().next() else { return Ok(()) };
+        let Some((name, value)) = self.given.first_key_value() else { return Ok(()) };
+        // It may be the rest of a secret that has an `&` in it.
+        if value.is_empty() {
+            return Err(
+                invalid("has a parameter with no value").with_fix("write an `&` inside a value as %26")
+            );
+        }
         self.known.sort_unstable();
         Err(invalid(format_args!("has an unknown parameter, `{name}`"))
             .with_fix(format_args!("the parameters are {}", self.known.join(", "))))

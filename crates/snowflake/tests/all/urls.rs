@@ -46,6 +46,7 @@ fn a_wrong_url_is_refused_without_its_secret() {
         ("snowflake://me:hunter2@org-acct/db?endpoint=http://example.org", "loopback only"),
         ("snowflake://me:hunter2@org-acct/db?warehose=W", "warehouse"),
         ("snowflake://me:hunter2@org-acct/db?timestamps=utc", "ltz, tz, ntz"),
+        ("snowflake://me@org-acct/db?private_key_passphrase=a&hunter2", "%26"),
         ("snowflake://me:hunter2@org-acct/db?parallel=0", "1 to 16"),
         ("snowflake://me:hunter2@org-acct/db?private_key=k.p8", "private_key_passphrase"),
         ("snowflake://me@org-acct/db?private_key=-----BEGIN PRIVATE KEY-----hunter2", "should name a file"),
