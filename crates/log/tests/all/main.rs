@@ -1,0 +1,4 @@
+mod fixture;
+mod fold;
+mod retention;
+mod writer;
