@@ -128,7 +128,13 @@ impl<'a> Round<'a> {
         destinations: &'a Postgres,
         binary: Option<&'a Path>,
     ) -> Result<Self> {
-        // This also brings the table into the cache before the first contender.
+        // A scan would leave a large table out of the server's buffers, and the first contender would load it.
+        source
+            .execute(&format!(
+                "create extension pg_prewarm; select pg_prewarm('{0}'), pg_prewarm('{0}_pkey')",
+                workload.table
+            ))
+            .await;
         let loaded = checksum(&source, workload).await;
         let (wakelogs, scratch) = (BTreeMap::new(), tempfile::tempdir()?);
         Ok(Self {
