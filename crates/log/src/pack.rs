@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use bytes::Bytes;
+use futures::future::try_join_all;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use wakelog_keyed::Blob;
@@ -14,7 +15,8 @@ use wakelog_model::{Error, Result};
 use wakelog_store::Store;
 use wakelog_store::envelope::{damaged, missing};
 
-use crate::Segment;
+use crate::output::SMALL_FILE_BYTES;
+use crate::{File, Segment};
 
 const BLOCK: u64 = 4 << 10;
 const PACKS_IN_FOLDER: u64 = 1_000;
@@ -82,15 +84,24 @@ impl Packer {
         Self { data, epoch, numbers: Arc::default() }
     }
 
-    /// Stores those of the segments that are only in memory, all in one object.
+    /// Stores those of the segments that are only in memory. The small ones share an object; a large one may
+    /// outlive its neighbours, so it gets its own.
     pub async fn place<'a>(&self, segments: impl IntoIterator<Item = &'a mut Segment>) -> Result<()> {
         let files = segments.into_iter().filter_map(Segment::file_mut).filter(|file| file.unplaced.is_some());
-        let files: Vec<_> = files.collect();
-        if !files.is_empty() {
-            let places = self.write(files.iter().filter_map(|file| file.unplaced.clone()).collect()).await?;
-            for (file, place) in files.into_iter().zip(places) {
-                (file.place, file.unplaced) = (place, None);
-            }
+        let (small, large): (Vec<_>, Vec<_>) =
+            files.partition(|file| file.place.len < SMALL_FILE_BYTES as u64);
+        let packs = large.into_iter().map(|file| vec![file]).chain([small]).filter(|files| !files.is_empty());
+        let mut writes = Vec::new();
+        for files in packs {
+            writes.push(self.place_together(files));
+        }
+        try_join_all(writes).await.map(drop)
+    }
+
+    async fn place_together(&self, files: Vec<&mut File>) -> Result<()> {
+        let places = self.write(files.iter().filter_map(|file| file.unplaced.clone()).collect()).await?;
+        for (file, place) in files.into_iter().zip(places) {
+            (file.place, file.unplaced) = (place, None);
         }
         Ok(())
     }

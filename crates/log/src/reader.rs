@@ -24,7 +24,7 @@ type LoadedBase = (Place, Arc<Base>);
 
 /// What following the log by one record found.
 pub enum Step {
-    Record(Record),
+    Record(Box<Record>),
     AtEnd,
     /// Retention has passed the reader, or the store was replaced: load the state again.
     Lost,
@@ -81,7 +81,7 @@ impl Log {
             Next::Record(stored) => {
                 let (link, record) = self.decode(&stored)?;
                 self.apply(state, link, &record)?;
-                Step::Record(record)
+                Step::Record(Box::new(record))
             }
         })
     }

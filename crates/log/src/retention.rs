@@ -15,9 +15,10 @@ use crate::{
     Shape, State, Writer, only_live_rows,
 };
 
-/// Folding reads the keys of every table that has changed, so a large base waits until enough has
-/// expired to pay for that, or until it is well overdue.
-const CHEAP_BASE_BYTES: u64 = 16 << 20;
+/// Folding reads the keys of every table that has changed, and readers then build their indexes anew. So
+/// a large log waits until enough has expired to pay for that, or until it is well overdue.
+const CHEAP_BYTES: u64 = 16 << 20;
+const CHEAP_RECORDS: u64 = 1_024;
 const OVERDUE: Duration = Duration::from_secs(3600);
 /// Records that hold no rows are folded in groups of this many.
 const EMPTY_RECORDS: u64 = 256;
@@ -106,8 +107,9 @@ async fn due(log: &Log, state: &State, expiry: &Expiry, now: i64) -> Result<Opti
     let (oldest, newest) = (log.record(folded + 1).await?.1.head, log.record(through).await?.1.head);
     let (base_bytes, bytes_then) = latest.base.as_ref().map_or((0, 0), |base| (base.bytes, base.bytes_then));
     let expired = newest.bytes - bytes_then;
-    let worthwhile = base_bytes < CHEAP_BASE_BYTES
-        || expired >= base_bytes / 4
+    let all_bytes = base_bytes + latest.history_bytes();
+    let worthwhile = all_bytes < CHEAP_BYTES && last - folded < CHEAP_RECORDS
+        || expired >= all_bytes / 4
         || age(&oldest).saturating_sub(expiry.retention) >= OVERDUE.max(expiry.retention / 4);
     let anything = expired > 0 || through - folded >= EMPTY_RECORDS;
     Ok((anything && (worthwhile || over_size.is_some())).then_some(through))
@@ -203,7 +205,8 @@ async fn compact(
     let mut output = Output::new(shape.clone(), packer.clone(), Novelty::Unseen);
     let mut kept = Vec::new();
     for segment in only_live_rows(log, &shape, segments).await? {
-        match segment.file().filter(|file| rewritten(file)) {
+        // An older version's file may hold a column that has since been dropped or excluded.
+        match segment.file().filter(|file| rewritten(file) || segment.version != shape.version) {
             None => kept.push(segment),
             Some(file) => {
                 let (bytes, schema, skip) = (log.fetch(file).await?, shape.schema.clone(), file.skip.clone());

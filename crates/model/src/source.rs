@@ -237,7 +237,8 @@ pub trait TableReader: Send + Sync {
     async fn health(&self) -> Result<Health>;
 }
 
-/// Together, the chunks hold every row that no change touches after the plan was made.
+/// Together, the chunks hold every row that no change touches after the first of them is read, even one
+/// that was written after the plan was made.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Plan {
     pub chunks: u32,

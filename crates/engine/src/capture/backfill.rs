@@ -38,7 +38,7 @@ pub struct Reading {
     /// They join the log in this order, so the last comes after every fence.
     arrived: VecDeque<Chunk>,
     touched: KeyMap<()>,
-    pub whole: bool,
+    pub holds: bool,
     pub held: Spool,
 }
 
@@ -197,12 +197,13 @@ impl Captured {
         let compare =
             self.is_repeat().then(|| state.get_or_insert_with(|| Arc::new(setting.state.clone())).clone());
         let errand = setting.tools.copy(self.table.clone(), self.shaper.clone(), compare);
-        let whole = is_read_whole(&self.table);
+        // Only rows that the log has are taken from such a snapshot, so it cannot stand in for an insert.
+        let holds = is_read_whole(&self.table) && !self.table.changes_only;
         self.stage = Stage::Reading(Box::new(Reading {
             errand,
             arrived: VecDeque::new(),
             touched,
-            whole,
+            holds,
             held: Spool::default(),
         }));
         Ok(())

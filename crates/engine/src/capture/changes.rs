@@ -27,7 +27,7 @@ impl Captured {
         }
         let incoming = self.shaper.changes(changes)?;
         match &mut self.stage {
-            Stage::Reading(reading) if reading.whole => reading.held.push(incoming),
+            Stage::Reading(reading) if reading.holds => reading.held.push(incoming),
             _ => self.apply(incoming, setting).await,
         }
     }
@@ -56,7 +56,8 @@ impl Captured {
     /// Not while a snapshot that is still to be taken will stand in for them.
     fn takes_changes(&self) -> bool {
         let unread = self.table.backfill.as_ref().filter(|backfill| backfill.plan.is_none());
-        let may_have_duplicates = self.table.keying == Keying::Named && self.blocks > 0;
+        let may_have_duplicates =
+            self.table.keying == Keying::Named && self.blocks > 0 && !self.table.changes_only;
         self.table.is_captured()
             && !unread.is_some_and(|backfill| backfill.kind == BackfillKind::First || may_have_duplicates)
     }

@@ -79,7 +79,8 @@ impl Capture<'_> {
         let (task, mut failures, mut after_gap) = (self.task, 0, false);
         let mut next_expiry = Instant::now();
         while !task.cancel.is_cancelled() {
-            let record = writer.state().link.number;
+            let (record, bytes, began) =
+                (writer.state().link.number, writer.state().head.bytes, Instant::now());
             let error = match self.attempt(writer, after_gap).await {
                 Ok(End::Finished) => break,
                 Ok(End::Removed) => return Ok(true),
@@ -91,8 +92,13 @@ impl Capture<'_> {
                 }
                 Err(error) => Some(error),
             };
-            if writer.state().link.number > record {
-                (failures, after_gap) = (0, false);
+            let has_committed = writer.state().link.number > record;
+            after_gap &= !has_committed;
+            // A session can record a plan or a position, and still fail the same way each time.
+            if writer.state().head.bytes > bytes
+                || has_committed && began.elapsed() > task.engine.pacing().patience
+            {
+                failures = 0;
             }
             // History expires also while the source is out of reach.
             if !task.once && Instant::now() >= next_expiry {

@@ -254,7 +254,12 @@ impl<'a> Session<'a> {
 
     async fn read_orders(&mut self) -> Result<Option<End>> {
         let task = self.place.capture.task;
+        let known = self.place.writer.state().link;
         self.place.writer.confirm().await?;
+        // An earlier session's write has landed late, with changes that this one has again.
+        if self.place.writer.state().link != known {
+            return Ok(Some(End::Reopen));
+        }
         let orders = task.engine.orders.read().await?.of(&task.name).clone();
         self.next_orders = Instant::now() + task.engine.pacing().poll;
         let removed = |orders: &Orders| -> BTreeSet<TableId> {

@@ -80,7 +80,7 @@ pub(crate) async fn run(
         match log.state().await {
             Ok(None) if task.cancel.is_cancelled() || task.once && !is_capturing => return Ok(()),
             Ok(None) => {
-                drop(task.cancel.run_until_cancelled(timeout(engine.pacing().poll, bell.changed())).await)
+                task.cancel.run_until_cancelled(timeout(engine.pacing().poll, bell.changed())).await;
             }
             _ => break,
         }
@@ -199,6 +199,10 @@ impl Delivery<'_> {
     /// Returns whether to go on at once. Until a table is set aside, all wait with it, so that they stay
     /// at one commit.
     async fn isolate(&mut self, table: TableId, error: &Error) -> bool {
+        // It fails even when it is left alone, as with a checkpoint that cannot be read.
+        if self.is_quarantined(table) {
+            return false;
+        }
         let trouble = self.troubles.entry(table).or_default();
         (trouble.failures, trouble.is_on_trial) = (trouble.failures + 1, false);
         if trouble.failures < if error.is_passing() { Pacing::ATTEMPTS } else { 2 } {

@@ -2,7 +2,7 @@
 
 use twox_hash::XxHash3_64;
 use wakelog_log::{Presence, Table};
-use wakelog_model::destination::Checkpoint;
+use wakelog_model::destination::{Checkpoint, Progress};
 use wakelog_model::layout::{ColumnChange, Layout, Mode};
 use wakelog_model::{Column, meta};
 
@@ -13,12 +13,12 @@ use crate::status::Review;
 pub fn review(table: &Table, delivered: &Checkpoint, new: &Layout) -> Option<Review> {
     let old = &delivered.layout;
     let changes = match table.presence {
-        Presence::Captured => differences(table, old, new),
         Presence::Dropped if old.mode == Mode::Merge => vec!["drop the table, as the source has".to_owned()],
-        Presence::Dropped | Presence::Deselected => Vec::new(),
+        _ => differences(table, old, new),
     };
-    // With the version in it, a word for one change does not cover the like of it later.
-    let token = XxHash3_64::oneshot(format!("{} {changes:?}", delivered.progress.version).as_bytes());
+    let Progress { generation, version, .. } = delivered.progress;
+    // With these in it, a word for one change does not cover the like of it later.
+    let token = XxHash3_64::oneshot(format!("{generation} {version} {changes:?}").as_bytes());
     (!changes.is_empty()).then(|| Review { changes, token: format!("{token:016x}") })
 }
 

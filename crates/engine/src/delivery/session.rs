@@ -14,7 +14,7 @@ use super::ledger::{Entries, SetAside};
 use super::naming::Naming;
 use super::range::{Share, gather};
 use super::skip::Search;
-use super::track::{Circumstances, Course, Track, settle_names};
+use super::track::{Circumstances, Course, Track, is_wanted, settle_names};
 use super::{Delivery, owner};
 use crate::orders::{AllOrders, TableOrders};
 
@@ -176,7 +176,10 @@ impl<'a, 'b> Session<'a, 'b> {
                 Step::Lost => return Ok(None),
             }
         }
-        if self.state.head.base_record() != self.delivery.base_record {
+        let is_newly_wanted = |(id, track): (&TableId, &Track)| track.is_untraced && self.wants(*id);
+        if self.state.head.base_record() != self.delivery.base_record
+            || self.state.link != before && self.tracks.iter().any(is_newly_wanted)
+        {
             self.trace().await?;
         }
         Ok(Some(self.state.link != before))
@@ -191,12 +194,18 @@ impl<'a, 'b> Session<'a, 'b> {
         }
         let ids: Vec<_> = self.tracks.keys().copied().collect();
         for id in ids {
-            let resync = self.asked(id).resync;
+            let (resync, is_wanted) = (self.asked(id).resync, self.wants(id));
+            let is_gone =
+                self.state.tables.get(&id).is_some_and(|entry| entry.table.presence != Presence::Captured);
             let track = self.tracks.entry(id).or_default();
+            track.is_untraced = !is_wanted;
+            if track.is_untraced {
+                continue;
+            }
             let progress = track
                 .checkpoint()
                 .map(|delivered| &delivered.progress)
-                .filter(|progress| progress.resync >= resync);
+                .filter(|progress| progress.resync >= resync || is_gone);
             after.insert(id, progress.map_or(0, |progress| progress.record));
             track.rebuild = progress.is_none().then_some(resync);
         }
@@ -217,6 +226,13 @@ impl<'a, 'b> Session<'a, 'b> {
             }
         }
         Ok(())
+    }
+
+    fn wants(&self, table: TableId) -> bool {
+        self.state
+            .tables
+            .get(&table)
+            .is_none_or(|entry| is_wanted(&entry.table, &self.naming, &self.asked(table)))
     }
 
     pub(super) fn asked(&self, table: TableId) -> TableOrders {
@@ -361,8 +377,11 @@ impl<'a, 'b> Session<'a, 'b> {
                     aside.rows.extend(found.rows);
                     self.delivery.troubles.remove(&id);
                 }
-                Err(error) if error.is_passing() || error.table.is_none() => return Err(error),
-                Err(error) => outcome = Err(error),
+                Err(error) if error.is_storage() || error.table.is_none() => return Err(error),
+                Err(error) => {
+                    self.delivery.troubles.entry(id).or_default().is_on_trial = true;
+                    outcome = Err(error);
+                }
             }
         }
         self.delivery.ledger.update(|entries| drop(entries.set_aside.insert(id, aside.clone()))).await?;

@@ -18,6 +18,8 @@ use crate::status::Review;
 #[derive(Default)]
 pub struct Track {
     pub delivered: Option<Delivered>,
+    /// Its records were not looked for, because it was not wanted.
+    pub is_untraced: bool,
     /// The records that it has yet to get.
     pub records: RoaringTreemap,
     /// Whether those come after the base, which it needs first.
@@ -101,9 +103,7 @@ impl Track {
         table: &Table,
         Circumstances { naming, destination, asked, .. }: &Circumstances,
     ) -> Result<Course, Error> {
-        let is_wanted =
-            !asked.removed && naming.config.tables.wants(table.name(), &table.former_names) != Wanted::No;
-        if !is_wanted || table.generation == 0 {
+        if !is_wanted(table, naming, asked) || table.generation == 0 {
             return Ok(Course::Ignore);
         }
         let is_gone = table.presence != Presence::Captured;
@@ -120,6 +120,16 @@ impl Track {
                 layout => Course::Follow(layout?),
             });
         };
+        let is_dropped = table.presence == Presence::Dropped && delivered.layout.mode == Mode::Merge;
+        let is_unfilled = table.generation != delivered.progress.generation && !table.filled;
+        let may_advance = self.records.min().is_some_and(|next| Some(next) != self.stuck_at);
+        // Its last changes are all that can still come, and the base does not keep those.
+        if is_gone
+            && !is_dropped
+            && (self.needs_base || self.records.is_empty() || is_unfilled && !may_advance)
+        {
+            return Ok(Course::Ignore);
+        }
         if self.is_foreign {
             return Err(Error::blocked("store_restored", "the destination has changes that this log does not, so the store must have been restored or replaced")
                 .with_fix(format_args!("`wakelog resync {destination}` builds its tables again from the log")));
@@ -137,26 +147,25 @@ impl Track {
             )));
         }
         let changes = review(table, delivered, &layout);
-        let is_dropped = table.presence == Presence::Dropped && changes.is_some();
         let needs_word = naming.config.schema_changes == SchemaChanges::Review;
         self.review = changes.filter(|review| needs_word && asked.approved.as_ref() != Some(&review.token));
 
         let may_hold = !self.needs_base && self.rebuild.is_none();
         let hold = if may_hold { Course::Hold } else { Course::Wait };
-        // Readers keep the old rows until the new ones are all there.
-        let is_unfilled = table.generation != delivered.progress.generation && !table.filled;
         // Tombstones can only be made by the key that they were deleted under.
         let has_old_deletes =
             layout.mode == Mode::SoftDelete && layout.key != delivered.layout.key && may_hold;
         Ok(match () {
             () if is_dropped && self.review.is_none() => Course::Drop,
-            () if is_gone || is_unfilled || self.review.is_some() => hold,
-            () if has_old_deletes && self.records.min().is_some_and(|next| Some(next) != self.stuck_at) => {
-                hold
-            }
+            // Readers keep the old rows until the new ones are all there.
+            () if is_unfilled || self.review.is_some() || has_old_deletes && may_advance => hold,
             () => Course::Follow(layout),
         })
     }
+}
+
+pub fn is_wanted(table: &Table, naming: &Naming, asked: &TableOrders) -> bool {
+    !asked.removed && naming.config.tables.wants(table.name(), &table.former_names) != Wanted::No
 }
 
 /// Lets no two tables have one name. A table that has a name keeps it.

@@ -21,9 +21,11 @@ use super::transfer::{Arrays, Parcel, Target};
 use crate::connect::{identifier, qualified};
 
 /// Leaves the planner one way to match rows: a probe of the index for each. It would otherwise go by
-/// statistics, which after a rebuild can call a huge table empty.
+/// statistics, which after a rebuild can call a huge table empty. A probe needs one page at once, so
+/// handing the read to another process only costs time.
 pub const PLANNING: &str = "SET LOCAL enable_seqscan = off; SET LOCAL enable_indexscan = off; \
-    SET LOCAL enable_hashjoin = off; SET LOCAL enable_mergejoin = off; SET LOCAL enable_memoize = off";
+    SET LOCAL enable_hashjoin = off; SET LOCAL enable_mergejoin = off; SET LOCAL enable_memoize = off; \
+    SET LOCAL effective_io_concurrency = 0";
 
 /// `COPY` waits for the server three times, which pays only for this many rows.
 const COPY_ROWS: usize = 2_000;

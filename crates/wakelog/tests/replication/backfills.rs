@@ -42,6 +42,22 @@ async fn a_backfill_logs_only_what_differs() {
 }
 
 #[tokio::test]
+async fn rows_written_just_as_a_backfill_begins_are_kept() {
+    let site = Site::new("create table grows (id serial primary key, pad char(1000) default 'x'); alter table grows alter pad set storage plain").await;
+    site.wakelog.write("insert.sql", "insert into grows select from generate_series(1, 8)");
+    let mut pgbench = site.db.command("pgbench");
+    pgbench.args(["-n", "-R", "500", "-T", "3600", "-f"]).arg(site.wakelog.dir().join("insert.sql"));
+    let pgbench = wakelog_testkit::Process::spawn(pgbench);
+    for order in ["resync shop", "backfill shop"] {
+        site.once().await.exits(0);
+        site.run(order).await.exits(0);
+        site.once().await.exits(0);
+        assert_eq!(site.ask("select max(id) - count(*) from grows").await, ["0"], "after {order}");
+    }
+    pgbench.kill().await;
+}
+
+#[tokio::test]
 async fn truncates_apply_in_order() {
     let site = Site::new(TABLES).await;
     site.once().await.exits(0);

@@ -81,9 +81,13 @@ async fn append_has_every_change_once_and_a_view_of_the_present() {
 #[tokio::test]
 async fn history_has_the_last_changes_of_a_dropped_table() {
     let (site, copy) = both("mode: append").await;
-    site.db.execute("insert into t values (4, 'last')").await;
+    site.db.execute("alter table t add w int; insert into t values (4, 'last', 1)").await;
+    site.run("run --once --only shop").await.exits(0);
+    site.db.execute("insert into t values (5, 'unread', 2)").await;
     site.sync("drop table t").await;
-    assert_both(&site, &copy, "select v from t where id > 2 order by id", &["c", "last"]).await;
+    assert_both(&site, &copy, "select v from t where id > 2 order by id", &["c", "last", "unread"]).await;
+    resync(&site, &["lake", "copy"]).await;
+    assert_both(&site, &copy, "select count(*), sum(w) from t", &["5,3"]).await;
 }
 
 #[tokio::test]

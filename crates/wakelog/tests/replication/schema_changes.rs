@@ -108,6 +108,11 @@ async fn a_dropped_table_stays_until_that_is_approved() {
     site.run("approve lake items").await.exits(0);
     site.once().await.exits(0);
     assert!(site.try_ask("lake", "select * from items").await.is_err());
+
+    site.sync("create table items (id int primary key, name varchar(10), price numeric(6,2), qty smallint)")
+        .await;
+    site.db.execute("drop table items").await;
+    site.once().await.exits(1).says("drop the table");
 }
 
 #[tokio::test]

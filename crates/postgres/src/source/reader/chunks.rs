@@ -74,11 +74,17 @@ impl Chunks {
     /// `None` if a file that was planned for is not among `files`. A new partition's rows are streamed.
     pub fn condition(&self, chunk: u32, files: &[u32]) -> Option<String> {
         let files: HashSet<_> = files.iter().collect();
-        let (start, end) = (self.first_page(chunk), self.first_page(chunk + 1));
+        let pages: u64 = self.files.iter().map(|(_, pages)| pages).sum();
+        // The table may have grown between the plan and the start of reading.
+        let end = match u64::from(chunk + 1) * self.pages_per_chunk >= pages {
+            true => String::new(),
+            false => format!(" AND t.ctid < '({},0)'", self.first_page(chunk + 1)),
+        };
+        let start = self.first_page(chunk);
         self.files
             .iter()
             .all(|(file, _)| files.contains(file))
-            .then(|| format!("t.ctid >= '({start},0)' AND t.ctid < '({end},0)'"))
+            .then(|| format!("t.ctid >= '({start},0)'{end}"))
     }
 
     /// The lowest page number below which the partitions together have the earlier chunks' pages.
