@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use tokio::time::{Instant, sleep};
-use wakelog_log::{Commit, Writer};
+use wakelog_log::{Commit, Head, Writer};
 use wakelog_model::destination::Owner;
 use wakelog_model::{Result, TableId};
 use wakelog_store::Store;
@@ -32,8 +32,8 @@ impl Engine {
         }
         if self.log(name).state().await.is_ok_and(|state| state.is_some()) {
             let mut writer = Writer::take_over(self.log(name), self.clock().clone()).await?;
-            let resync_order = writer.state().head.resync_order;
-            writer.commit(Commit { settled: true, resync_order, ..Commit::default() }).await?;
+            let Head { resync_order, left_out, .. } = writer.state().head.clone();
+            writer.commit(Commit { settled: true, resync_order, left_out, ..Commit::default() }).await?;
             self.source_folder(name).delete("report.json").await?;
         }
         Ok(())

@@ -1,7 +1,7 @@
 //! What a task tells other processes about itself. Each report is overwritten, and the task rebuilds
 //! it from the log and the destination, so no guarantee but the retention of history rests on one.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
@@ -43,6 +43,8 @@ pub(crate) struct DeliveryReport {
     /// The records after this one are about to be read.
     pub reading_after: Option<u64>,
     pub tables: BTreeMap<TableId, TableReport>,
+    /// Delivered tables that get no more changes.
+    pub unfollowed: BTreeSet<TableId>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

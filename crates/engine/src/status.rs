@@ -102,6 +102,8 @@ pub struct DestinationStatus {
     #[serde(flatten, serialize_with = "as_text")]
     pub error: Option<Error>,
     pub tables: Vec<DestinationTableStatus>,
+    /// Tables that are still there but get no more changes, by their source's name for them.
+    pub unfollowed: Vec<TableName>,
 }
 
 #[derive(Clone, Debug, Serialize)]
@@ -263,6 +265,7 @@ impl Engine {
             activity: Activity::Idle,
             error: None,
             tables: Vec::new(),
+            unfollowed: Vec::new(),
         };
         for source in &config.from {
             let folder = self.delivery_folder(name, source);
@@ -284,6 +287,9 @@ impl Engine {
                     || asked.removed
                     || config.tables.wants(table.name(), &table.former_names) == Wanted::No
                 {
+                    if report.unfollowed.contains(&table.id) && !asked.removed {
+                        status.unfollowed.push(table.name().clone());
+                    }
                     continue;
                 }
                 let paused = asked.paused || all.of(source).table(source, table.id).paused;

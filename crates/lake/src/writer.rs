@@ -288,5 +288,5 @@ fn exists(name: &TableName, folder: &Folder) -> Error {
     let message =
         format!("cannot create {name}: {} holds something that is not this delivery's table", folder.store);
     Error::blocked("table_exists", message)
-        .with_fix("move that folder away, or give the table another `name`")
+        .with_fix("move that folder away, or give the table another name with `as`")
 }

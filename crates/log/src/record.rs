@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 use wakelog_model::destination::Stamp;
-use wakelog_model::source::Cursor;
-use wakelog_model::{Micros, TableId};
+use wakelog_model::source::{Cursor, TableIdentity};
+use wakelog_model::{Micros, TableId, TableName};
 use wakelog_store::Link;
 use wakelog_store::envelope::Versioned;
 
@@ -50,6 +50,9 @@ pub struct Head {
     pub base: Option<BaseLink>,
     /// The last order to resync the whole source that was obeyed.
     pub resync_order: u64,
+    /// Tables that the user left out by name, so that a rename cannot bring them in unnoticed.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub left_out: Vec<(TableIdentity, TableName)>,
 }
 
 /// One table's share of a record.

@@ -105,14 +105,14 @@ pub struct Backfill {
     #[serde(with = "crate::segment::bitmap")]
     pub done: RoaringBitmap,
     pub rows_read: u64,
-    /// Whether streamed changes have been logged meanwhile.
+    /// Whether the log has rows that it did not read. A first backfill clears those that come before its plan.
     pub mixed: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum BackfillKind {
-    /// Of an empty generation. It resumes from the chunks that are done.
+    /// Of a new generation. It resumes from the chunks that are done.
     First,
     /// Logs only how the source differs from the log. It starts over if it is interrupted.
     Repeat,

@@ -3,8 +3,8 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicI64, Ordering};
 
-use wakelog_model::source::Cursor;
-use wakelog_model::{Clock, Error, Result, TableId};
+use wakelog_model::source::{Cursor, TableIdentity};
+use wakelog_model::{Clock, Error, Result, TableId, TableName};
 use wakelog_store::envelope;
 use wakelog_store::secret::random_id;
 
@@ -35,6 +35,7 @@ pub struct Commit {
     /// Whether no rows have been given positions but those in this record and before it.
     pub settled: bool,
     pub resync_order: u64,
+    pub left_out: Vec<(TableIdentity, TableName)>,
 }
 
 /// Hands out the log's positions.
@@ -145,8 +146,12 @@ impl Writer {
             segments: commit.segments.remove(&table).unwrap_or_default(),
         });
         let changes: Vec<_> = changes.collect();
-        let mut head =
-            Head { cursor: commit.cursor, resync_order: commit.resync_order, ..self.state.head.clone() };
+        let mut head = Head {
+            cursor: commit.cursor,
+            resync_order: commit.resync_order,
+            left_out: commit.left_out,
+            ..self.state.head.clone()
+        };
         head.bytes +=
             changes.iter().flat_map(|change| &change.segments).map(Segment::stored_bytes).sum::<u64>();
         if commit.settled {

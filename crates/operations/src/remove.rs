@@ -309,7 +309,12 @@ impl Workspace {
             }
             Scope::Name { name, role, endpoint } => {
                 let afterwards = format!(
-                    "The file still defines {name}. Delete its entry, or the next run starts it again."
+                    "The file still defines {name}. Delete its entry, or the next run starts it again.{}",
+                    if *role == Role::Destination && !purge {
+                        " Only a lake can go on with the tables that it has."
+                    } else {
+                        ""
+                    }
                 );
                 let effects =
                     vec![made(*role, endpoint, &format!("under the name {name}"))?, data(*role).into()];

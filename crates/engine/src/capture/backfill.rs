@@ -14,7 +14,7 @@ use arrow::array::AsArray;
 use arrow::datatypes::Int32Type;
 use tokio::time::Instant;
 use wakelog_keyed::{Key, KeyMap, Keys};
-use wakelog_log::{BackfillKind, Segment, State};
+use wakelog_log::{BackfillKind, Body, Segment, State};
 use wakelog_model::meta::Op;
 use wakelog_model::source::{Mark, Plan};
 use wakelog_model::{Error, ErrorKind, Result};
@@ -115,7 +115,14 @@ impl Captured {
             }
             Stage::Waiting(plan) if plan.after <= mark && !self.awaits_commit(mark) => {
                 let plan = plan.clone();
-                self.table.backfill.iter_mut().for_each(|backfill| backfill.plan = Some(plan.clone()));
+                if backfill.kind == BackfillKind::First && backfill.mixed {
+                    let marker = self.marker(Body::Restart, setting.tools.clock.now(), setting);
+                    self.add_segments(vec![marker], setting).await?;
+                    (self.copies, self.table.ahead_until) = (None, None);
+                }
+                if let Some(backfill) = &mut self.table.backfill {
+                    (backfill.plan, backfill.mixed) = (Some(plan), false);
+                }
                 self.changed = true;
                 self.start_reading(state, setting).await?;
             }
@@ -167,10 +174,11 @@ impl Captured {
             self.block(error, setting);
             return Ok(());
         }
-        tracing::debug!("{}: {}: {error}", setting.source, self.table.name());
-        match error.code == OUTDATED {
-            true => self.need_backfill(&error.message),
-            false => self.stop_copy(),
+        if error.code == OUTDATED {
+            self.need_backfill(&error.message);
+        } else {
+            tracing::warn!("{}: {} will be read again: {error}", setting.source, self.table.name());
+            self.stop_copy();
         }
         self.retry_at = Some(Instant::now() + setting.pacing.wait_after(self.failures));
         Ok(())

@@ -53,18 +53,23 @@ impl Captured {
         Ok(())
     }
 
-    /// Not while a snapshot that is still to be taken will stand in for them.
+    /// A table's history begins with its first copy.
     fn takes_changes(&self) -> bool {
         let unread = self.table.backfill.as_ref().filter(|backfill| backfill.plan.is_none());
         let may_have_duplicates =
             self.table.keying == Keying::Named && self.blocks > 0 && !self.table.changes_only;
         self.table.is_captured()
-            && !unread.is_some_and(|backfill| backfill.kind == BackfillKind::First || may_have_duplicates)
+            && !unread.is_some_and(|backfill| {
+                backfill.kind == BackfillKind::First && self.table.generation == 1 || may_have_duplicates
+            })
     }
 
     /// Whether the log may have rows that the source does not.
     fn is_in_doubt(&self) -> bool {
-        self.table.backfill.as_ref().is_some_and(|backfill| backfill.kind == BackfillKind::Repeat)
+        self.table
+            .backfill
+            .as_ref()
+            .is_some_and(|backfill| backfill.kind == BackfillKind::Repeat || backfill.plan.is_none())
     }
 
     pub(super) async fn apply(&mut self, mut incoming: Incoming, setting: &Setting<'_>) -> Result<()> {

@@ -8,6 +8,8 @@ use wakelog_log::{Binding, Keying, Presence, Table, Treatment};
 use wakelog_model::source::{SourceColumn, SourceKey, SourceTable};
 use wakelog_model::{Column, Error, FieldId, Result, Type, limits, meta};
 
+use super::guard;
+
 /// Updates `table`, setting its `problem` if it cannot be captured so, and its `restart` if the rows
 /// in the log no longer serve. Returns the reason if they only need to be compared with the source.
 pub(crate) fn redefine(
@@ -34,7 +36,9 @@ pub(crate) fn redefine(
     let rules: Vec<_> =
         selection.matching(&name, &former_names).map(|entry| (&entry.rule, entry.is_exact())).collect();
     let mut next = table.clone();
-    match table.source.problem.clone().map_or_else(|| apply_rules(&mut next, table, &rules), Err) {
+    let usable =
+        table.source.problem.clone().map_or_else(|| guard::check_former_names(table, selection), Err);
+    match usable.and_then(|()| apply_rules(&mut next, table, &rules)) {
         Ok(compare) => {
             *table = next;
             compare.or(was_blocked.then(|| "the table was blocked".into()))
@@ -77,6 +81,12 @@ fn apply_rules(table: &mut Table, old: &Table, rules: &Rules) -> Result<Option<S
             (None, None) => {}
             (None, Some(_)) => replaced = Some(format!("column {} is now excluded", column.name)),
             (Some(mut logged), previous) => {
+                // A column that has only become narrower, as from text to varchar(50), stays as it is.
+                if let Some((_, was)) = previous
+                    .filter(|(_, was)| was.ty == logged.ty && widens(&logged, was) && logged.native.is_some())
+                {
+                    logged.native = was.native.clone().or(logged.native);
+                }
                 match previous {
                     Some((before, was)) if before.treatment == binding.treatment && widens(was, &logged) => {
                         (logged.id, binding.outgrown) = (was.id, before.outgrown.clone());
@@ -137,6 +147,13 @@ fn apply_rules(table: &mut Table, old: &Table, rules: &Rules) -> Result<Option<S
     }
 
     if table.key != old.key {
+        if !backfill && table.restart.is_none() {
+            return Err(Error::blocked(
+                "key_changed",
+                "its key has changed, and with `backfill: false` its rows could not be copied again",
+            )
+            .with_fix("remove that setting, or start the table empty with `wakelog resync SOURCE TABLE`"));
+        }
         table.key_since = old.generation + 1;
         table.restart.get_or_insert("the key changed".into());
     } else if table.keying == Keying::Named && old.keying != Keying::Named {
@@ -158,6 +175,19 @@ fn apply_rules(table: &mut Table, old: &Table, rules: &Rules) -> Result<Option<S
         table.version += 1;
     }
     Ok(compare)
+}
+
+/// After a gap it may be a restored table that has the same identity, but has numbered its columns anew.
+pub(crate) fn doubt_columns(table: &mut Table, source: &SourceTable) {
+    let is_renumbered = |binding: &Binding| {
+        source
+            .columns
+            .iter()
+            .any(|column| binding.names.last() == Some(&column.name) && !is_same_column(binding, column))
+    };
+    if table.bindings.iter().any(is_renumbered) {
+        table.bindings.iter_mut().for_each(|binding| binding.identity = None);
+    }
 }
 
 fn is_same_column(binding: &Binding, column: &SourceColumn) -> bool {

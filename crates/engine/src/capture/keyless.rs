@@ -65,10 +65,9 @@ impl Copies {
                 }
             };
             missed |= number.is_none();
-            if let Some(number) = number {
-                picks.push(Pick::new(row, op));
-                ids.push((hash, number));
-            }
+            // History needs the change even so, and a backfill puts the rest right.
+            picks.push(Pick::new(row, op));
+            ids.push((hash, number.unwrap_or_else(|| if op == Op::Update { self.add(hash) } else { 0 })));
         }
         let mut ordered = incoming.ordered(picks)?;
         insert_ids(&mut ordered.rows.columns, &ids);

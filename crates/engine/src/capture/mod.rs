@@ -12,6 +12,7 @@ mod copy;
 mod define;
 mod digest;
 mod expiry;
+mod guard;
 mod incoming;
 mod keyless;
 mod known;
@@ -84,7 +85,10 @@ impl Capture<'_> {
             let error = match self.attempt(writer, after_gap).await {
                 Ok(End::Finished) => break,
                 Ok(End::Removed) => return Ok(true),
-                Ok(End::Paused) if task.once => break,
+                Ok(End::Paused) if task.once => {
+                    tracing::warn!("{} is paused, so nothing was read from it", task.name);
+                    break;
+                }
                 Ok(End::Paused) => None,
                 Ok(End::Reopen) => {
                     after_gap = false;

@@ -6,6 +6,7 @@ use wakelog_log::{Presence, State, Table};
 use wakelog_model::TableName;
 use wakelog_model::source::{Scope, TableIdentity, Wanted};
 
+use super::guard::is_left_out_by_name;
 use crate::orders::Orders;
 
 /// The configured tables, followed through renames, less those that were removed.
@@ -13,6 +14,8 @@ pub(crate) struct TableScope {
     selection: Selection<SourceRule>,
     names: RwLock<BTreeMap<TableIdentity, Vec<TableName>>>,
     removed: Vec<(TableIdentity, TableName)>,
+    /// See [`wakelog_log::Head::left_out`]. The newest is last.
+    left_out: RwLock<Vec<(TableIdentity, TableName)>>,
 }
 
 impl TableScope {
@@ -25,9 +28,33 @@ impl TableScope {
         let tables = || state.into_iter().flat_map(|state| state.tables.values()).map(|entry| &entry.table);
         let removed = tables().filter(|table| orders.own(source, table.id).removed);
         let removed = removed.map(|table| (table.source.identity.clone(), table.name().clone())).collect();
-        let scope = Self { selection, names: RwLock::default(), removed };
+        let left_out = state
+            .iter()
+            .flat_map(|state| &state.head.left_out)
+            .filter(|(_, name)| is_left_out_by_name(&selection, name));
+        let left_out = RwLock::new(left_out.cloned().collect());
+        let scope = Self { selection, names: RwLock::default(), removed, left_out };
         tables().filter(|table| table.presence != Presence::Dropped).for_each(|table| scope.learn(table));
         scope
+    }
+
+    pub fn left_out(&self) -> Vec<(TableIdentity, TableName)> {
+        self.left_out.read().clone()
+    }
+
+    /// The name under which a table was left out.
+    pub fn take_left_out(&self, identity: &TableIdentity) -> Option<TableName> {
+        self.left_out.write().extract_if(.., |(known, _)| known == identity).last().map(|(_, name)| name)
+    }
+
+    fn note_left_out(&self, identity: &TableIdentity, name: &TableName) {
+        let mut left_out = self.left_out.write();
+        if !left_out.iter().any(|known| (&known.0, &known.1) == (identity, name)) {
+            // Of a table that is often made anew, only the one before can still be about.
+            let earlier = left_out.iter().rev().find(|(_, known)| known == name).cloned();
+            left_out.retain(|(_, known)| known != name);
+            left_out.extend(earlier.into_iter().chain([(identity.clone(), name.clone())]));
+        }
     }
 
     pub fn learn(&self, table: &Table) {
@@ -40,6 +67,9 @@ impl Scope for TableScope {
     fn wants(&self, identity: &TableIdentity, name: &TableName) -> Wanted {
         if self.removed.iter().any(|removed| removed.0 == *identity || removed.1 == *name) {
             return Wanted::No;
+        }
+        if is_left_out_by_name(&self.selection, name) {
+            self.note_left_out(identity, name);
         }
         self.selection.wants(name, self.names.read().get(identity).map_or(&[], Vec::as_slice))
     }

@@ -238,7 +238,8 @@ impl<'a> Session<'a> {
         (commit.cursor, commit.resync_order) =
             ((!capture.temporary).then(|| cursor.clone()), self.resync_order);
         let (settled, head) = (commit.settled, &self.place.writer.state().head);
-        let is_news = (&commit.cursor, commit.resync_order) != (&head.cursor, head.resync_order);
+        let is_news = (&commit.cursor, commit.resync_order, &commit.left_out)
+            != (&head.cursor, head.resync_order, &head.left_out);
         if is_news || !commit.tables.is_empty() || !commit.segments.is_empty() {
             self.place.writer.commit(commit).await?;
             capture.bell.send_modify(|_| {});

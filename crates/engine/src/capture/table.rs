@@ -122,12 +122,15 @@ impl Captured {
 
     /// The log's rows may differ from the source's.
     pub fn need_backfill(&mut self, reason: &str) {
-        let is_empty = |backfill: &Backfill| {
-            backfill.kind == BackfillKind::First && backfill.done.is_empty() && !backfill.mixed
-        };
         self.stage = Stage::Idle;
         self.table.backfill = Some(match self.table.backfill.take() {
-            Some(backfill) if is_empty(&backfill) => Backfill::new(BackfillKind::First, backfill.reason),
+            Some(backfill)
+                if backfill.kind == BackfillKind::First
+                    && backfill.done.is_empty()
+                    && !(backfill.mixed && backfill.plan.is_some()) =>
+            {
+                Backfill { plan: None, rows_read: 0, ..backfill }
+            }
             _ => Backfill::new(BackfillKind::Repeat, reason),
         });
         self.pending.doubt_novelty();
@@ -210,10 +213,13 @@ impl Captured {
             return self.need_backfill(&reason);
         }
         table.generation += 1;
-        table.backfill = (!table.changes_only).then(|| Backfill::new(BackfillKind::First, reason));
+        // The old rows stay until reading begins, beside the changes that lead there, unless their key is gone.
+        let mixed = table.key_since < table.generation;
+        table.backfill =
+            (!table.changes_only).then(|| Backfill { mixed, ..Backfill::new(BackfillKind::First, reason) });
         (table.filled, table.ahead_until) = (table.changes_only, None);
         (self.stage, self.versions, self.copies) = (Stage::Idle, None, None);
-        if self.table.generation > 1 {
+        if self.table.generation > 1 && !mixed {
             self.pending.segments.push(self.marker(Body::Restart, setting.tools.clock.now(), setting));
         }
     }

@@ -7,6 +7,8 @@ use wakelog_log::{Commit, Presence, State, Table};
 use wakelog_model::source::{Event, Mark, SourceTable, TableIdentity};
 use wakelog_model::{Error, Result, TableId, limits};
 
+use super::define::doubt_columns;
+use super::guard;
 use super::pending::PENDING_BYTES;
 use super::scope::TableScope;
 use super::session::Afresh;
@@ -113,6 +115,15 @@ impl Tables {
         setting: &Setting<'_>,
     ) -> Result<()> {
         let mut state: Option<Arc<State>> = None;
+        let is_new = |table: &Table| {
+            table.generation == 1
+                && table.backfill.as_ref().is_some_and(|backfill| !table.filled && backfill.plan.is_none())
+        };
+        let mut hiding = Vec::new();
+        if self.iter().any(|captured| is_new(&captured.table)) {
+            let tables = self.iter().map(|captured| &captured.table);
+            hiding.extend(tables.filter(|table| table.bindings.iter().any(guard::is_hidden)).cloned());
+        }
         for captured in self.all.values_mut().filter(|captured| captured.table.presence == Presence::Captured)
         {
             let (asked, resync) = (
@@ -134,6 +145,10 @@ impl Tables {
                 captured.retry_at = None;
                 captured.define(captured.table.source.clone(), setting).await?;
             }
+            if captured.table.is_captured() && is_new(&captured.table) {
+                let outcome = guard::check_likeness(&captured.table, &hiding, setting.selection);
+                captured.contain(outcome, setting)?;
+            }
             let outcome = captured.advance(mark, asked.paused, &mut state, setting).await;
             captured.contain(outcome, setting)?;
         }
@@ -143,7 +158,11 @@ impl Tables {
     /// Everything since the last record. The session must end if it is not committed.
     pub async fn take_commit(&mut self, setting: &Setting<'_>) -> Result<Commit> {
         self.write_out(setting).await?;
-        let mut commit = Commit { settled: !self.iter().any(Captured::is_reading), ..Commit::default() };
+        let mut commit = Commit {
+            settled: !self.iter().any(Captured::is_reading),
+            left_out: self.scope.left_out(),
+            ..Commit::default()
+        };
         for (id, captured) in &mut self.all {
             if std::mem::take(&mut captured.changed)
                 && setting.state.tables.get(id).is_none_or(|entry| *entry.table != captured.table)
@@ -195,7 +214,12 @@ impl Tables {
                 id
             }
         };
-        self.unannounced.remove(&id);
+        if self.unannounced.remove(&id) {
+            doubt_columns(&mut self.get(id).table, &source);
+        }
+        if let Some(name) = self.scope.take_left_out(&source.identity).filter(|name| *name != source.name) {
+            self.get(id).table.former_names.push(name);
+        }
         self.by_identity.insert(source.identity.clone(), id);
         self.get(id).define(source, setting).await?;
         self.scope.learn(&self.all[&id].table);

@@ -211,15 +211,11 @@ impl Delivery<'_> {
         let engine = &self.task.engine;
         trouble.retry_at = error.is_passing().then(|| Instant::now() + engine.pacing().patience);
         if trouble.quarantine.replace(error.clone()).is_none() {
-            tracing::warn!("{}: a table is quarantined: {error}", self.task.name);
-            engine
-                .remember(
-                    EventKind::Error,
-                    Some(&self.task.name),
-                    "a table was quarantined".into(),
-                    vec![error.clone()],
-                )
-                .await;
+            let state = engine.log(self.source).state().await.ok().flatten();
+            let name = state.and_then(|state| Some(state.tables.get(&table)?.table.name().to_string()));
+            let summary = format!("{} is quarantined", name.as_deref().unwrap_or("a table"));
+            tracing::warn!("{}: {summary}: {error}", self.task.name);
+            engine.remember(EventKind::Error, Some(&self.task.name), summary, vec![error.clone()]).await;
         }
         self.failures = 0;
         true

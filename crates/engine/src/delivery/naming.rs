@@ -18,7 +18,7 @@ pub(crate) struct Naming<'a> {
 pub(crate) fn name_collision(name: &TableName, other: impl Display) -> Error {
     Error::blocked("name_collision", format_args!("it would be delivered as {name}, and so would {other}"))
         .with_fix(
-            "give one of them another `name` under the destination's `tables`, or use `names: preserve`",
+            "approve a rename that waits, give one of them an `as` under the destination's `tables`, or use `names: preserve`",
         )
 }
 
@@ -49,10 +49,11 @@ impl Naming<'_> {
         });
         let mut columns: Vec<_> = own.collect();
         let mut retired = Vec::new();
+        let was_retired = |old: &Column| previous.is_some_and(|layout| layout.retired.contains(&old.id));
         for old in previous
             .iter()
             .flat_map(|layout| &layout.columns)
-            .filter(|old| is_retired(table, old, mode, self))
+            .filter(|old| is_retired(table, old, was_retired(old), mode, self))
         {
             let taken = columns.iter().any(|column| column.name == old.name);
             columns.push(Column {
@@ -145,7 +146,7 @@ impl Naming<'_> {
 
 /// Whether a column that the log no longer has stays for the sake of history. One that is now excluded
 /// or hashed never does.
-fn is_retired(table: &Table, old: &Column, mode: Mode, naming: &Naming) -> bool {
+fn is_retired(table: &Table, old: &Column, was_retired: bool, mode: Mode, naming: &Naming) -> bool {
     if meta::is_meta(old.id) || table.columns.iter().any(|column| column.id == old.id) {
         return false;
     }
@@ -156,7 +157,11 @@ fn is_retired(table: &Table, old: &Column, mode: Mode, naming: &Naming) -> bool 
     let is_hidden = hidden.flat_map(|binding| &binding.names).any(|name| naming.name(name) == old.name);
     match mode {
         Mode::Merge => false,
-        Mode::SoftDelete => !is_hidden && outgrown_by(table, old.id).is_some(),
+        // Tombstones need it if it has only been given another type, or has been kept for them before.
+        Mode::SoftDelete => {
+            let is_replaced = table.columns.iter().any(|column| naming.name(&column.name) == old.name);
+            !is_hidden && (was_retired || is_replaced || outgrown_by(table, old.id).is_some())
+        }
         Mode::Append => !is_hidden,
     }
 }

@@ -47,7 +47,12 @@ impl Session<'_, '_> {
             };
             tables.insert(*id, report);
         }
+        let unfollowed = self
+            .tracks
+            .iter()
+            .filter(|(_, track)| track.course == Course::Ignore && track.delivered.is_some());
         self.delivery.reporter.update(|report| {
+            report.unfollowed = unfollowed.map(|(id, _)| *id).collect();
             (report.log, report.tables) = (self.state.head.log.clone(), tables);
             report.history_after = self.naming.config.keeps_history().then_some(history_after);
             report.reading_after = Some(reading_after);

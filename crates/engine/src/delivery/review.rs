@@ -34,8 +34,9 @@ fn differences(table: &Table, old: &Layout, new: &Layout) -> Vec<String> {
     };
     for column in old.columns.iter().filter(|column| !meta::is_meta(column.id)) {
         let (name, stays) = (&column.name, new.column(column.id));
-        if let Some(wider) =
-            outgrown_by(table, column.id).and_then(|id| new.column(id)).filter(|_| is_live(old, column))
+        if let Some(wider) = outgrown_by(table, column.id)
+            .and_then(|id| new.column(id))
+            .filter(|_| is_live(old, column) && stays.is_none())
         {
             changes.extend((wider.name != *name).then(|| format!("rename column {name} to {}", wider.name)));
             continue;
@@ -44,11 +45,16 @@ fn differences(table: &Table, old: &Layout, new: &Layout) -> Vec<String> {
             new.columns.iter().find(|other| other.name == *name && old.column(other.id).is_none());
         changes.extend(match (stays, successor) {
             (Some(stays), _) if is_live(new, stays) || !is_live(old, column) => None,
-            (Some(stays), _) => {
+            (Some(stays), Some(successor)) => Some(format!(
+                "start column {name} afresh, as {}; history keeps its earlier values in {}",
+                kind(successor),
+                stays.name
+            )),
+            (Some(stays), None) => {
                 Some(format!("stop filling column {name}; its history stays, as {}", stays.name))
             }
             (None, Some(successor)) => {
-                Some(format!("replace column {name} ({}) with a new one ({})", kind(column), kind(successor)))
+                Some(format!("replace column {name} with a new one, of type {}", kind(successor)))
             }
             (None, None) => Some(format!("drop column {name} with its values")),
         });
@@ -60,11 +66,19 @@ fn differences(table: &Table, old: &Layout, new: &Layout) -> Vec<String> {
             changes.push(format!("rename column {} to {}", from.name, to.name));
         }
     }
-    let mut old_key: Vec<_> = old.key.iter().map(|id| outgrown_by(table, *id).unwrap_or(*id)).collect();
+    let mut old_key: Vec<_> = old
+        .key
+        .iter()
+        .map(|id| outgrown_by(table, *id).filter(|_| old.mode == Mode::Merge).unwrap_or(*id))
+        .collect();
     old_key.sort_unstable();
     if old_key != new.key {
         let key: Vec<_> = new.key_columns().map(|column| column.name.as_str()).collect();
-        changes.push(format!("identify rows by {}, and fill the table again", key.join(", ")));
+        let then = if table.changes_only { "start the table empty" } else { "fill the table again" };
+        changes.push(format!("identify rows by {}, and {then}", key.join(", ")));
+        if old.mode == Mode::SoftDelete && new.key.iter().any(|id| old.column(*id).is_none()) {
+            changes.push("keep every present row as a tombstone under its old key".into());
+        }
     }
     changes
 }

@@ -68,7 +68,7 @@ pub fn commit(writer: &Writer, id: u32, cursor: i64, segments: Vec<Segment>) -> 
         tables: is_new.then(|| Arc::new(table(id))).into_iter().collect(),
         segments: BTreeMap::from([(TableId(id), segments)]),
         settled: true,
-        resync_order: 0,
+        ..Commit::default()
     }
 }
 

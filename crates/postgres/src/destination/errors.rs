@@ -49,7 +49,7 @@ pub fn explain(error: tokio_postgres::Error, subject: Subject) -> Error {
             "table_exists",
             format_args!("{}, and this delivery did not make it", server.message()),
         )
-        .with_fix("drop or rename it, or give the delivered table another `schema` or `name`"),
+        .with_fix("drop or rename it, or give the delivered table another `schema`, or a name with `as`"),
         // These two name objects in their detail, never values.
         (_, "2BP01") => in_the_way(server.message(), server.detail()),
         (_, "0A000") if server.detail().is_some_and(|detail| detail.contains("depends on")) => {

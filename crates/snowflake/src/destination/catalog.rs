@@ -37,7 +37,7 @@ pub fn schemas_of<'a>(records: impl IntoIterator<Item = &'a Record>) -> BTreeSet
 pub fn table_exists(name: &TableName, table: TableId) -> Error {
     Error::blocked("table_exists", format_args!("{name} exists in Snowflake, and is not this delivery's"))
         .with_fix(
-            "drop or rename it, or give this table another `name` or `schema`. If it is wakelog's, \
+            "drop or rename it, or give this table another `schema`, or a name with `as`. If it is wakelog's, \
              put back the tag that its comment had",
         )
         .in_table(table)

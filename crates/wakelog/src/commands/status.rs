@@ -118,7 +118,7 @@ fn source_remarks(table: &SourceTableStatus) -> Vec<String> {
 }
 
 fn destination(destination: &DestinationStatus, program: &str) -> String {
-    let DestinationStatus { name, state, activity, error, tables } = destination;
+    let DestinationStatus { name, state, activity, error, tables, unfollowed } = destination;
     let has_several_sources = tables.iter().any(|table| table.source != tables[0].source);
     let row = |table: &DestinationTableStatus| {
         let mut label = shown(&table.name);
@@ -154,6 +154,13 @@ fn destination(destination: &DestinationStatus, program: &str) -> String {
         text += &remarks(
             &table.name,
             trouble(name, table, program).into_iter().chain(skipped).chain(incomplete).collect(),
+        );
+    }
+    for table in unfollowed {
+        let command = format!("{program} remove {name} {} --purge", line(&argument(table)));
+        text += &remarks(
+            table,
+            vec![format!("is no longer followed, and stays as it was\n    to drop it: {command}")],
         );
     }
     text

@@ -91,6 +91,44 @@ async fn history_has_the_last_changes_of_a_dropped_table() {
 }
 
 #[tokio::test]
+async fn history_keeps_the_changes_before_a_fresh_copy() {
+    let site = Site::new("create table t (id int primary key, n numeric(4,1)); create table bag (n int); alter table bag replica identity full; insert into t values (1, 1); insert into bag values (1)").await;
+    site.configure("", &["lake: {url: ./lake, mode: append}", "soft: {url: ./soft, deletes: soft}"]);
+    site.once().await.exits(0);
+    for step in [
+        "update t set n = 2; update bag set n = 2",
+        "insert into t values (2, 5)",
+        "delete from t where id = 2",
+        "alter table t alter n type numeric(8,2); alter table bag add m int",
+    ] {
+        site.db.execute(step).await;
+    }
+    site.once().await.exits(1).says("history keeps its earlier values in n_101");
+    for name in ["lake", "soft"] {
+        site.run(&format!("approve {name} t")).await.exits(0);
+    }
+    site.once().await.exits(0);
+    let history =
+        site.ask("select _wakelog_op, id, coalesce(n, n_101) from t order by _wakelog_position").await;
+    assert_eq!(
+        history,
+        ["read,1,1.00", "update,1,2.00", "insert,2,5.00", "delete,2,", "truncate,,", "read,1,2.00"]
+    );
+    let history = site.ask("select _wakelog_op, n from bag order by _wakelog_position").await;
+    assert_eq!(history, ["read,1", "delete,1", "insert,2", "truncate,", "read,2"]);
+    let soft = site.try_ask("soft", "select id, n, _wakelog_deleted from t order by id").await.ok().unwrap();
+    assert_eq!(soft, ["1,2.00,false", "2,5.00,true"]);
+}
+
+#[tokio::test]
+async fn a_narrower_type_leaves_tombstones_alone() {
+    let (site, copy) = both("deletes: soft").await;
+    site.sync("delete from t where id = 1").await;
+    site.sync("alter table t alter v type varchar(5)").await;
+    assert_both(&site, &copy, "select v from t order by id", &["a", "b", "c"]).await;
+}
+
+#[tokio::test]
 async fn a_resync_mends_a_table_and_keeps_its_grants_and_views() {
     let (site, copy) = both("mode: merge").await;
     copy.execute("grant select on t to public; create view names as select v from t; update t set v = 'wrong' where id = 1; insert into t (id) values (77)").await;

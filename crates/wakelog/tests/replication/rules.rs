@@ -20,15 +20,67 @@ async fn excluded_and_hashed_values_are_nowhere_even_after_a_rename() {
         ["3,2,64,6"]
     );
     assert!(site.try_ask("lake", "select secret from users").await.is_err());
-    // Snappy leaves the first occurrence of any text as it is.
     assert!(!said.contains("QZJX"));
+    assert_no_secret(&site);
+}
+
+/// Snappy leaves the first occurrence of any text as it is.
+fn assert_no_secret(site: &Site) {
     for file in site.files("") {
-        assert!(
-            !std::fs::read(&file).unwrap().windows(4).any(|bytes| bytes == b"QZJX"),
-            "{} has a secret",
-            file.display()
-        );
+        let has_secret = std::fs::read(&file).unwrap().windows(4).any(|bytes| bytes == b"QZJX");
+        assert!(!has_secret, "{} has a secret", file.display());
     }
+}
+
+#[tokio::test]
+async fn a_detached_partition_or_a_renamed_table_gives_nothing_away() {
+    let site = Site::new(
+        "create table users (id int primary key, password text) partition by range (id); create table old_users partition of users for values from (0) to (9);
+         create table secrets (id int primary key, word text); insert into users values (1, 'QZJX'); insert into secrets values (1, 'QZJX')",
+    )
+    .await;
+    let rules = "'*', '!secrets', {name: users, exclude: [password]}";
+    site.configure(&format!("tables: [{rules}]"), &[LAKE]);
+    site.once().await.exits(0);
+    site.db.execute("alter table users detach partition old_users; alter table secrets rename to kept").await;
+    for _ in 0..2 {
+        site.once().await.exits(1).says("looks_like_hidden").says("left_out_before");
+    }
+    assert_no_secret(&site);
+    site.configure(&format!("tables: [{rules}, kept, old_users]"), &[LAKE]);
+    site.once().await.exits(0);
+    assert_eq!(site.ask("select password, word from old_users, kept").await, ["QZJX,QZJX"]);
+
+    site.configure(&format!("tables: [{rules}, '!kept', old_users]"), &[LAKE]);
+    site.once().await.exits(0);
+    site.run("status").await.exits(0).says("public.kept is no longer followed");
+}
+
+#[tokio::test]
+async fn a_restored_table_keeps_its_rules_although_its_columns_are_numbered_anew() {
+    let site = Site::new("create table users (id int primary key, junk int, password text, city text); alter table users drop junk").await;
+    site.configure("on_gap: resync, tables: [{name: users, exclude: [password]}]", &[LAKE]);
+    site.once().await.exits(0);
+    site.sync("alter table users rename password to secret").await;
+    let restored = Site::new("create table users (id int primary key, secret text, city text); insert into users values (1, 'QZJX', 'Oslo')").await;
+    let oid = "select 'users'::regclass::oid";
+    assert_eq!(restored.db.value(oid).await, site.db.value(oid).await);
+    let site = Site { wakelog: site.wakelog, ..restored };
+    site.configure("on_gap: resync, tables: [{name: users, exclude: [password]}]", &[LAKE]);
+    site.once().await.exits(0);
+    assert_eq!(site.ask("select city from users").await, ["Oslo"]);
+    assert_no_secret(&site);
+}
+
+#[tokio::test]
+async fn a_new_key_does_not_empty_a_table_that_cannot_be_copied() {
+    let site = Site::new("create table t (id int primary key, n int not null)").await;
+    site.configure("tables: [{name: t, backfill: false}]", &[APPLYING_LAKE]);
+    site.once().await.exits(0);
+    site.sync("insert into t values (1, 1)").await;
+    site.db.execute("alter table t drop constraint t_pkey, add primary key (id, n)").await;
+    site.once().await.exits(1).says("key_changed");
+    assert_eq!(site.ask("select id from t").await, ["1"]);
 }
 
 #[tokio::test]
