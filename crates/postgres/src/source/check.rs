@@ -25,7 +25,8 @@ impl Survey {
     async fn take(config: &Config, context: &Context) -> Result<Self> {
         server::refuse_pooler(config)?;
         let mut wire = link::connect(config, Purpose::Queries).await?;
-        let (server, names) = (Server::read(&mut wire).await?, Names::new(config, &context.name));
+        let (server, names) =
+            (Server::read(&mut wire).await?, Names::find(&mut wire, config, context).await?);
         let catalog = Catalog::load(
             &mut wire,
             &server,

@@ -56,6 +56,6 @@ impl Source for PostgresSource {
     }
 
     async fn remove(&self, context: Option<&Context>) -> Removal {
-        remove::remove(&self.config, context.map(|context| context.name.as_str())).await
+        remove::remove(&self.config, context).await
     }
 }

@@ -1,9 +1,12 @@
 //! What the slot and the publication are called.
 
 use ring::digest;
+use wakelog_model::source::Context;
 use wakelog_model::{Error, Result};
 
-use crate::connect::Config;
+use super::link::query;
+use super::slot::Bookmark;
+use crate::connect::{Config, Wire, literal};
 
 /// Matches, in PostgreSQL's syntax, every name that [`Names::new`] or [`temporary`] makes.
 pub const OURS: &str = "^wakelog_([a-z0-9_]*_[0-9a-f]{8}|temporary[0-9]+)$";
@@ -11,6 +14,8 @@ pub const TEMPORARY: &str = "wakelog_temporary";
 
 #[derive(Clone)]
 pub struct Names {
+    /// What the slot and the publication are called, unless the URL names them.
+    pub own: String,
     pub slot: String,
     pub publication: String,
     /// An administrator made it and the URL names it, so it is never made or dropped here.
@@ -20,20 +25,56 @@ pub struct Names {
 }
 
 impl Names {
-    /// Slots are shared by all of a server's databases, so the digest covers the database too.
-    pub fn new(config: &Config, source: &str) -> Self {
-        let plain = |c: char| if c.is_ascii_alphanumeric() { c.to_ascii_lowercase() } else { '_' };
-        let digest = digest::digest(&digest::SHA256, format!("{source}\0{}", config.database).as_bytes());
-        let readable: String = source.chars().map(plain).take(40).collect();
-        let own = format!("wakelog_{readable}_{}", hex::encode(&digest.as_ref()[..4]));
+    /// Without asking the server: as the cursor has them, or else as a first run would make them.
+    pub fn new(config: &Config, context: &Context) -> Self {
+        // Slots are shared by all of a server's databases.
+        let fresh = || stem(&context.name) + &short_digest(&config.database, 4);
+        Self::from_own(config, remembered(context).unwrap_or_else(fresh))
+    }
+
+    /// A resync has no cursor, so it looks for a slot that was made while the database had another name.
+    pub async fn find(wire: &mut Wire, config: &Config, context: &Context) -> Result<Self> {
+        let names = Self::new(config, context);
+        if remembered(context).is_some() {
+            return Ok(names);
+        }
+        let sql = format!(
+            "SELECT slot_name FROM pg_replication_slots WHERE database = current_database() AND slot_name ~ {}
+             ORDER BY slot_name <> {}, slot_name",
+            literal(&format!("^{}[0-9a-f]{{8}}$", stem(&context.name))),
+            literal(&names.own)
+        );
+        match query(wire, &sql).await?.first() {
+            Some(row) => Ok(Self::from_own(config, row.get(0)?)),
+            None => Ok(names),
+        }
+    }
+
+    fn from_own(config: &Config, own: String) -> Self {
         let (slot, publication) = (config.parameter("slot"), config.parameter("publication"));
         Self {
             slot: slot.unwrap_or(&own).to_owned(),
             publication: publication.unwrap_or(&own).to_owned(),
             slot_is_given: slot.is_some(),
             publication_is_given: publication.is_some(),
+            own,
         }
     }
+}
+
+fn remembered(context: &Context) -> Option<String> {
+    Bookmark::of(context.cursor.as_ref()?).ok()?.own_name
+}
+
+/// The part of a name that depends on the source alone. With the database's part, it fits in 63 bytes.
+fn stem(source: &str) -> String {
+    let plain = |c: char| if c.is_ascii_alphanumeric() { c.to_ascii_lowercase() } else { '_' };
+    let readable: String = source.chars().map(plain).take(39).collect();
+    format!("wakelog_{readable}_{}_", short_digest(source, 3))
+}
+
+fn short_digest(text: &str, bytes: usize) -> String {
+    hex::encode(&digest::digest(&digest::SHA256, text.as_bytes()).as_ref()[..bytes])
 }
 
 /// Named after the server process that holds the slot, so that a leftover can be told from one in use.

@@ -48,6 +48,12 @@ impl Snapshot {
         transaction < self.end && self.running.binary_search(&transaction).is_err()
     }
 
+    /// Whether the catalog row with this `xmin` may have been written by `transaction`, by one of its
+    /// subtransactions, or after it. A row so old that its ID seems to lie in the future was not.
+    pub fn is_written_since(&self, xmin: u32, transaction: u64) -> bool {
+        (transaction..self.end).contains(&self.widen(xmin))
+    }
+
     /// The whole ID of a recent transaction, of which the WAL has only the low half.
     pub fn widen(&self, transaction: u32) -> u64 {
         self.end.wrapping_add_signed(i64::from(transaction.wrapping_sub(self.end as u32) as i32))

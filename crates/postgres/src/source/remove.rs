@@ -1,5 +1,6 @@
 //! Drops slots and publications that wakelog made, and never one that the URL names.
 
+use wakelog_model::source::Context;
 use wakelog_model::{Removal, Result};
 
 use super::link::{self, query};
@@ -12,12 +13,11 @@ fn drop_publication(name: &str) -> String {
 }
 
 /// With no source name, it leaves alone what a running process is reading.
-pub async fn remove(config: &Config, source: Option<&str>) -> Removal {
-    let names = source.map(|source| Names::new(config, source));
+pub async fn remove(config: &Config, context: Option<&Context>) -> Removal {
     let mut removal = Removal::default();
-    if let Err(cause) = drop_all(config, names.as_ref(), &mut removal).await {
+    if let Err(cause) = drop_all(config, context, &mut removal).await {
         removal.cause = Some(cause);
-        removal.left = match names {
+        removal.left = match context.map(|context| Names::new(config, context)) {
             Some(names) => {
                 let slot = (!names.slot_is_given).then(|| slot::drop_statement(&names.slot));
                 slot.into_iter()
@@ -38,8 +38,12 @@ pub async fn remove(config: &Config, source: Option<&str>) -> Removal {
     removal
 }
 
-async fn drop_all(config: &Config, names: Option<&Names>, removal: &mut Removal) -> Result<()> {
+async fn drop_all(config: &Config, context: Option<&Context>, removal: &mut Removal) -> Result<()> {
     let mut wire = link::connect(config, Purpose::Queries).await?;
+    let names = match context {
+        Some(context) => Some(&Names::find(&mut wire, config, context).await?),
+        None => None,
+    };
     let is_meant = |name: &String, parameter: &str, own: Option<&String>| {
         config.parameter(parameter) != Some(name) && own.is_none_or(|own| own == name)
     };

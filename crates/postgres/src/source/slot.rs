@@ -19,6 +19,8 @@ pub struct Bookmark {
     pub system: String,
     pub timeline: u32,
     pub publication: u32,
+    /// [`Names::own`](super::names::Names::own), which stays when the database is renamed.
+    pub own_name: Option<String>,
     /// Every transaction whose commit record starts before this has been handed out.
     pub position: Lsn,
     pub last: Witness,

@@ -41,6 +41,46 @@ async fn only_ddl_that_changes_values_brings_on_a_copy() {
 }
 
 #[tokio::test]
+async fn a_label_that_is_renamed_before_it_was_seen_brings_on_a_copy() {
+    on_both(async |shop| {
+        let mut follower = shop
+            .follow(
+                "create type m as enum ('a'); create type other as enum ('x'); create type inner_one as enum ('i');
+                 create type pair as (n int, i inner_one); create table t (id int primary key, m m, p pair)",
+            )
+            .await;
+        let rename = |from, to| format!("alter type m rename value '{from}' to '{to}';");
+        let used = |id, label| format!("alter type m add value '{label}'; commit; insert into t values ({id}, '{label}'); commit;");
+        assert_stale(&shop.live(&mut follower, &used(1, "é")).await, "t", false);
+        for (sql, is_stale) in [
+            (used(2, "b"), false),
+            (used(3, "n") + &rename("n", "nn"), true),
+            (used(4, "c") + &used(5, "d") + &rename("c", "e") + &rename("d", "c") + &rename("e", "d"), true),
+            ("alter type inner_one add value 'j'; commit; insert into t values (6, 'a')".into(), false),
+            ("alter type inner_one add value 'k'; commit; insert into t values (7, 'a', (1, 'k')); commit;
+              alter type inner_one rename value 'k' to 'kk'".into(), true),
+            ("alter table t add o other; update t set o = 'x'; commit; alter type other rename value 'x' to 'y'".into(), true),
+        ] {
+            eprintln!("{sql}");
+            assert_stale(&shop.behind(&mut follower, &sql).await, "t", is_stale);
+            shop.assert_same(&follower, "t").await;
+        }
+
+        // The old name arrives only after the catalog has been seen with the new one.
+        follower.close().await;
+        shop.run("alter type m add value 'late'").await;
+        let writer = shop.connect().await;
+        writer.batch_execute("begin; insert into t values (8, 'late')").await.unwrap();
+        shop.run(&rename("late", "later")).await;
+        follower.resume().await;
+        writer.batch_execute("commit").await.unwrap();
+        assert_stale(&follower.catch_up().await, "t", true);
+        shop.assert_same(&follower, "t").await;
+    })
+    .await;
+}
+
+#[tokio::test]
 async fn columns_that_swap_names_keep_their_values() {
     on_both(async |shop| {
         let mut follower = shop.follow("create table t (id int primary key, open text, secret text)").await;

@@ -61,6 +61,29 @@ async fn a_slot_or_a_publication_that_someone_touched_is_a_gap() {
 }
 
 #[tokio::test]
+async fn a_renamed_database_keeps_its_slot() {
+    let mut shop = Shop::newest().await;
+    let mut follower = shop.follow(TABLE).await;
+    let made = shop.leftovers().await;
+    follower.close().await;
+    let outside = shop.server().create_database("outside").await;
+    outside.execute("alter database postgres rename to renamed").await;
+    shop.url = shop.server().database("renamed").as_role("app").url();
+    follower.source = shop.source();
+    shop.commit(&[insert("t", 1, "x")]).await;
+
+    let (findings, _) = shop.source().check(&follower.context).await;
+    assert!(findings.iter().all(|finding| !finding.error.code.ends_with("_missing")), "{findings:?}");
+    assert_eq!(follower.resume().await, ["t insert 1|x"]);
+    follower.context.cursor = None;
+    follower.resume().await;
+    assert_eq!(shop.leftovers().await, made);
+    follower.close().await;
+    assert_eq!(shop.source().remove(Some(&follower.context)).await.dropped.len(), 2);
+    assert!(shop.leftovers().await.is_empty());
+}
+
+#[tokio::test]
 async fn another_server_is_a_gap() {
     let shop = Shop::newest().await;
     let mut follower = shop.follow(TABLE).await;

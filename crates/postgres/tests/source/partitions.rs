@@ -30,7 +30,7 @@ async fn partitions_come_and_go() {
         let events = shop.live(&mut follower, "update t set id = 12 where id = 1").await;
         assert_eq!(events, ["t delete 1|NULL", "t insert 12|a"]);
         for (ddl, is_stale) in [
-            ("create table high_b partition of high for values from (20) to (30); insert into t values (21, 'c')", false),
+            ("create table high_b partition of high for values from (20) to (30); commit; insert into t values (21, 'c')", false),
             ("create table empty (like t); alter table t attach partition empty for values from (30) to (40)", false),
             ("create table filled (like t); insert into filled values (41, 'd');
               alter table t attach partition filled for values from (40) to (50)", true),
@@ -51,6 +51,23 @@ async fn partitions_come_and_go() {
         let events = shop.live(&mut follower, "alter table t attach partition filled for values from (40) to (50)").await;
         assert_eq!(events, ["filled left", "t defined", "t stale"]);
         assert!(shop.live(&mut follower, "truncate t").await.contains(&"t truncate".into()));
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn a_partition_made_and_truncated_in_one_transaction_leaves_no_rows() {
+    on_both(async |shop| {
+        let mut follower = shop.follow("create table t (id int primary key) partition by list (id)").await;
+        let brief = |id| {
+            format!("create table p{id} partition of t for values in ({id}); insert into t values ({id}); truncate p{id}")
+        };
+        assert_stale(&shop.live(&mut follower, &brief(1)).await, "t", true);
+        assert_stale(&shop.behind(&mut follower, &brief(2)).await, "t", true);
+        let nested = format!("begin; savepoint inner_one; {}; commit", brief(3));
+        assert_stale(&shop.live(&mut follower, &nested).await, "t", true);
+        assert_stale(&shop.behind(&mut follower, "insert into t values (2)").await, "t", false);
+        assert_eq!(follower.rows("t"), ["2"]);
     })
     .await;
 }

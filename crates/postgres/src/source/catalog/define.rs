@@ -91,6 +91,8 @@ impl Table<'_> {
                 .map(|column| self.leaves().any(|(_, leaf)| leaf.defaulted.contains(&column.name)))
                 .collect(),
             spellings,
+            labels: (streamed.iter().map(|column| types.labels(column.type_oid, column.modifier)))
+                .collect::<Result<_>>()?,
             left_out: left_out.iter().map(|column| (column.number, column.name.clone())).collect(),
             joined_empty: (self.parts.iter().map(|(_, part)| part))
                 .filter(|part| part.is_unmoved && [0, part.oid].contains(&part.file))

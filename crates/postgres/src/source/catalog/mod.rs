@@ -13,7 +13,7 @@ use wakelog_model::{Error, Result, TableName, limits};
 
 pub use self::publication::Publication;
 use self::types::Types;
-pub use self::types::built_in;
+pub use self::types::{Labels, built_in};
 pub use self::watch::{Attribute, Definition, Watch};
 use super::link::{oids, query, select};
 use super::server::Server;

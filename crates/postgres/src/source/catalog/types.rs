@@ -34,7 +34,10 @@ const TYPES: &str = "
         ARRAY(SELECT json_build_array(oid::int8, xmin::text::int8) FROM pg_enum WHERE enumtypid = t.oid
               UNION ALL SELECT json_build_array(t.oid::int8, sum(attnum * CASE WHEN attisdropped THEN 2000 ELSE 1 END))
               FROM pg_attribute WHERE attrelid = typrelid AND attnum > 0 HAVING count(*) > 0
-        ) AS spelling
+        ) AS spelling,
+        ARRAY(SELECT json_build_array(encode(sent, 'hex'), xmin::text::int8)
+              FROM pg_enum, textsend(enumlabel::text) sent WHERE enumtypid = t.oid
+        ) AS labels
     FROM used JOIN pg_type t USING (oid)";
 
 #[derive(Deserialize)]
@@ -50,7 +53,12 @@ struct Entry {
     /// A range's subtype, or a composite's fields.
     parts: Vec<u32>,
     spelling: Vec<(u32, u64)>,
+    /// In hexadecimal, since a label need not be valid text.
+    labels: Vec<(String, u32)>,
 }
+
+/// An enum's labels as the server sends them, each with the `xmin` of its catalog row.
+pub type Labels = HashMap<Vec<u8>, u32>;
 
 pub struct Types {
     entries: HashMap<(u32, i32), Entry>,
@@ -115,6 +123,17 @@ impl Types {
         };
         let operators = (oid >= FIRST_USER_OID && entry.kind == 'b').then(|| entry.schema.clone());
         Ok(Resolved { ty, codec, native: native_type(entry), operators })
+    }
+
+    /// `None` unless the type is an enum, or a domain over one.
+    pub fn labels(&self, oid: u32, modifier: i32) -> Result<Option<Labels>> {
+        let entry = self.entry((oid, modifier))?;
+        if let Some((oid, modifier)) = entry.base {
+            return self.labels(oid, modifier);
+        }
+        let decode =
+            |(label, version): &(String, u32)| Ok((hex::decode(label).map_err(Error::internal)?, *version));
+        (entry.kind == 'e').then(|| entry.labels.iter().map(decode).collect()).transpose()
     }
 
     /// What else decides how a value is printed: each enum label and each composite inside the type, by

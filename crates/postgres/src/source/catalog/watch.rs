@@ -4,6 +4,7 @@ use serde::{Deserialize, Serialize};
 use wakelog_model::source::SourceTable;
 use wakelog_model::{Error, Result};
 
+use super::Labels;
 use crate::source::values::Codec;
 
 /// The content of [`SourceTable::watch`].
@@ -37,7 +38,7 @@ pub struct Attribute {
 }
 
 /// A digest of the enum labels and composites inside a type. A label that is added later has a higher
-/// OID, and changes no value.
+/// OID and is left out. The stream tells whether it was used under another name.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Spelling {
     newest: u32,
@@ -82,9 +83,11 @@ pub struct Definition {
     pub defaulted: Vec<bool>,
     /// For each column: what its [`Spelling`] is made from.
     pub spellings: Vec<Vec<(u32, u64)>>,
+    /// For each column, if it is an enum.
+    pub labels: Vec<Option<Labels>>,
     /// Generated columns that the stream does not carry, by number and name.
     pub left_out: Vec<(u32, String)>,
-    /// Partitions that have had no rows but those written through the table.
+    /// Partitions that have had no rows but those that are streamed.
     pub joined_empty: Vec<u32>,
     /// All of them. The table has the first.
     pub problems: Vec<Error>,

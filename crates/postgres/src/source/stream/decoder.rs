@@ -6,6 +6,7 @@ use std::sync::Arc;
 use wakelog_model::Result;
 
 use super::batch::Stamp;
+use super::labels::RESPELLED;
 use super::pgoutput::{Action, Images, Message, Relation};
 use super::piece::{Item, Piece};
 use super::tables::{Route, Tables};
@@ -215,16 +216,21 @@ impl Decoder {
             let lost = match images {
                 _ if matches!(tracked.route, Some(Route::Ignore)) => None,
                 None => Some("a changed row is past the size limit"),
-                Some(images) => match tracked.change(action, tuples, images, open.stamp, out)? {
-                    false => Some("changes were made while it had other columns or another key"),
-                    true if self.described.is_some_and(|part| {
-                        tracked.watch.is_partitioned && tracked.watch.part(part).is_none()
-                    }) =>
-                    {
-                        Some("a partition was detached or dropped")
+                Some(images) => {
+                    images.read(tuples).ok_or_else(malformed)?;
+                    let (transaction, snapshot) = (open.stamp.transaction, &self.snapshot);
+                    let is_current = tracked.is_current(images, transaction, snapshot, doubts);
+                    if !is_current && !snapshot.sees(transaction) {
+                        return Ok(Pause::Catalog(transaction));
                     }
-                    true => None,
-                },
+                    match tracked.change(action, images, open.stamp, out)? {
+                        false => Some("changes were made while it had other columns or another key"),
+                        true if !is_current => Some(RESPELLED),
+                        true => self
+                            .described
+                            .and_then(|part| tracked.partition_loss(part, transaction, snapshot)),
+                    }
+                }
             };
             if let Some(reason) = lost {
                 tracked.lose(open.commit, doubts, reason, out);

@@ -31,6 +31,9 @@ pub struct Doubt {
     added: Vec<u32>,
     /// Columns that may have had another name.
     altered: Vec<u32>,
+    /// Columns with enum labels or composites that are new, and may have been altered since their first use.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub respelled: Vec<u32>,
 }
 
 impl Doubt {
@@ -57,6 +60,12 @@ impl Doubt {
                 (Some(_), None) | (None, Some(_)) => doubt.optional.push(number),
                 (before, now) if before != now => doubt.altered.push(number),
                 _ => {}
+            }
+        }
+        for (column, attribute) in new.table.columns.iter().zip(&new.watch.columns) {
+            let at = old.columns.binary_search_by_key(&column.identity, |old| old.identity);
+            if attribute.spelling != at.ok().and_then(|at| was.columns[at].spelling) {
+                doubt.respelled.push(column.identity);
             }
         }
         doubt

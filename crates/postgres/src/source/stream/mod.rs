@@ -5,6 +5,7 @@ mod batch;
 mod decoder;
 mod feed;
 mod identify;
+mod labels;
 mod open;
 mod pgoutput;
 mod piece;

@@ -31,7 +31,7 @@ pub async fn open(config: &Arc<Config>, context: &Context, start: Start) -> Resu
     if let Some(problem) = server.problems().into_iter().next() {
         return Err(problem);
     }
-    let (mut sender, mut names) = (sender?, Names::new(config, &context.name));
+    let (mut sender, mut names) = (sender?, Names::find(&mut wire, config, context).await?);
     remove::sweep(&mut wire).await?;
     if !context.temporary {
         return begin(config, context, start, Parts { wire, sender, server, names }).await;
@@ -82,6 +82,7 @@ async fn begin(config: &Arc<Config>, context: &Context, start: Start, parts: Par
                 system,
                 timeline: 0,
                 publication,
+                own_name: None,
                 position,
                 last: Witness { commit: position, at: None },
                 unseen,
@@ -90,6 +91,7 @@ async fn begin(config: &Arc<Config>, context: &Context, start: Start, parts: Par
         }
     };
     (bookmark.system, bookmark.timeline) = (sender.system.clone(), sender.timeline);
+    bookmark.own_name = Some(names.own.clone());
 
     let link = Arc::new(Link::new(config.clone(), names.slot.clone(), bookmark.unseen.clone()));
     let mut tables = Tables::new(start.known, bookmark.doubts.clone(), link::holds_any_bytes(&wire))?;

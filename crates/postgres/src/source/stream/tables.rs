@@ -10,10 +10,10 @@ use wakelog_model::{Result, limits};
 
 use super::batch::{Batch, Stamp, is_complete};
 use super::identify::{self, Doubt, Mapping};
+use super::labels::{RESPELLED, Spelled};
 use super::pgoutput::{Action, Images, Relation};
 use crate::source::catalog::{Catalog, Definition, Watch};
-use crate::source::position::Lsn;
-use crate::source::values::malformed;
+use crate::source::position::{Lsn, Snapshot};
 
 /// What all open batches may hold together.
 const OPEN_BYTES: usize = 4 * limits::BATCH_BYTES;
@@ -44,6 +44,7 @@ pub struct Tracked {
     pub watch: Watch,
     batch: Batch,
     pub route: Option<Route>,
+    pub spelled: Spelled,
     /// The catalog promises whole old rows, and from here on the stream has them.
     whole_from: Option<Lsn>,
     /// It was dropped. Its last changes are still to come.
@@ -62,7 +63,16 @@ struct Leaving {
 impl Tracked {
     fn new(table: SourceTable, watch: Watch, any_bytes: bool) -> Self {
         let batch = Batch::new(&table, &watch, any_bytes);
-        Self { table, watch, batch, route: None, whole_from: None, leaving: None, stale_until: Lsn(0) }
+        Self {
+            table,
+            watch,
+            batch,
+            route: None,
+            spelled: Spelled::default(),
+            whole_from: None,
+            leaving: None,
+            stale_until: Lsn(0),
+        }
     }
 
     pub fn is_blocked(&self) -> bool {
@@ -98,20 +108,47 @@ impl Tracked {
         }
     }
 
+    /// Whether a change's enum labels and composites are as the catalog had them in `snapshot`.
+    #[inline]
+    pub fn is_current(
+        &mut self,
+        images: &Images,
+        transaction: u64,
+        snapshot: &Snapshot,
+        doubts: &[Doubt],
+    ) -> bool {
+        match &self.route {
+            Some(Route::Read(mapping)) if !self.spelled.is_empty() && self.leaving.is_none() => {
+                self.spelled.is_current(&images.new, &mapping.places, transaction, snapshot, doubts)
+            }
+            _ => true,
+        }
+    }
+
+    /// Why rows that `transaction` wrote to a partition may be gone with no events.
+    pub fn partition_loss(&self, oid: u32, transaction: u64, snapshot: &Snapshot) -> Option<&'static str> {
+        if !self.watch.is_partitioned {
+            return None;
+        }
+        let Some(part) = self.watch.part(oid) else { return Some("a partition was detached or dropped") };
+        // Within the transaction that creates it, a partition is truncated in place, which leaves no trace.
+        (oid != self.watch.oid && snapshot.is_written_since(part.attached?, transaction)).then_some(
+            "a partition was filled by the transaction that made it, which may have truncated it too",
+        )
+    }
+
     /// Returns whether nothing of the change was lost.
     #[inline]
-    pub fn change<'a>(
+    pub fn change(
         &mut self,
         action: Action,
-        tuples: &'a [u8],
-        images: &mut Images<'a>,
+        images: &Images,
         stamp: Stamp,
         out: &mut Outbox,
     ) -> Result<bool> {
         let Some(Route::Read(mapping)) = &self.route else {
             return Ok(matches!(self.route, Some(Route::Ignore)));
         };
-        images.read(tuples).ok_or_else(malformed)?;
         if !is_complete(&self.table, action, images, &mapping.places) {
             return Ok(false);
         }
@@ -211,13 +248,17 @@ impl Tables {
             (new.table.whole_old_rows, whole_from) = (false, old.whole_from.or(Some(now)));
         }
         let may_outdate = self.sender_keeps_partitions && new.watch.is_partitioned;
+        let spelled = Spelled::take(&mut new);
         match old {
-            Some(old) if old.table == new.table => return old.whole_from = whole_from,
+            Some(old) if old.table == new.table => {
+                return (old.whole_from, old.spelled) = (whole_from, spelled);
+            }
             _ if new.table.problem.is_some() => {}
             Some(old) if !old.is_blocked() => {
                 stale = new.silent_change(&old.table, &old.watch);
                 let mut doubt = Doubt::between(&old.table, &old.watch, &new, now);
                 doubt.outdates_sender = may_outdate && stale.is_some();
+                stale = stale.or_else(|| old.spelled.has_passed(&doubt).then(|| RESPELLED.into()));
                 self.doubts.push(doubt);
             }
             old => {
@@ -227,7 +268,8 @@ impl Tables {
             }
         }
         self.out.push(Event::Table(new.table.clone()));
-        let mut tracked = Tracked { whole_from, ..Tracked::new(new.table, new.watch, self.any_bytes) };
+        let mut tracked =
+            Tracked { whole_from, spelled, ..Tracked::new(new.table, new.watch, self.any_bytes) };
         if let Some(reason) = stale {
             tracked.stale_until = now;
             self.out.push(Event::Stale { table: tracked.table.identity.clone(), reason });

@@ -63,6 +63,7 @@ impl Watcher {
                 self.find_empty_partitions(&mut catalog, tables).await?;
                 tables.redefine(catalog, &*self.scope, boundary, self.link.mark(&mut self.wire).await?)?;
             }
+            tables.tracked.values_mut().for_each(|tracked| tracked.spelled.note_check());
             self.snapshot = snapshot.clone();
         }
         self.link.unseen.lock().retain(|transaction| !snapshot.sees(*transaction));

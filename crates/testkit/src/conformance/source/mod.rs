@@ -121,6 +121,7 @@ macro_rules! source_conformance {
             streaming::waiting_can_be_cancelled,
             streaming::random_writes_and_restarts_match_the_model,
             reading::chunks_hold_every_row,
+            reading::chunks_hold_rows_written_after_the_plan,
             reading::rows_are_found_by_key,
             reading::unwanted_columns_are_not_read,
             reading::a_fence_places_its_snapshot_in_the_stream,

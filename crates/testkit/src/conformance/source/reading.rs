@@ -20,6 +20,26 @@ pub async fn chunks_hold_every_row(fixture: &dyn Fixture) {
     assert_eq!(lines(&follower.table("t"), &whole), expected);
 }
 
+/// Enough of them to need pages, and keys on either side, that the table did not have.
+pub async fn chunks_hold_rows_written_after_the_plan(fixture: &dyn Fixture) {
+    fixture.create_table("t").await;
+    fixture.fill("t", 0..100).await;
+    let follower = follow(fixture).await;
+    let table = follower.table("t");
+    let plan = Arc::new(follower.reader().plan(&table).await.unwrap());
+    fixture.fill("t", -100..0).await;
+    fixture.fill("t", 100..5_000).await;
+    let mut batches = Vec::new();
+    for chunk in 0..plan.chunks {
+        let (values, fence) = follower.read(&table, &[0, 1], Part::Chunk(plan.clone(), chunk)).await.unwrap();
+        assert!(fence.is_some(), "a table that has only grown is not outdated");
+        batches.extend(values);
+    }
+    let mut expected: Vec<_> = (-100..5_000).map(|id| format!("{id}|bulk")).collect();
+    expected.sort();
+    assert_eq!(lines(&table, &batches), expected);
+}
+
 pub async fn rows_are_found_by_key(fixture: &dyn Fixture) {
     fixture.create_table("t").await;
     fixture.fill("t", 0..100).await;
