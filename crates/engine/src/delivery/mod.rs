@@ -34,6 +34,9 @@ use crate::orders::AllOrders;
 use crate::report::{DeliveryReport, Reporter};
 use crate::run::Task;
 
+/// Rounds then take about 64 kB.
+const MOST_SETBACKS: u32 = 6;
+
 /// What outlives a session.
 struct Delivery<'a> {
     task: &'a Task,
@@ -47,6 +50,8 @@ struct Delivery<'a> {
     retries: BTreeMap<TableId, u64>,
     /// Sessions that have failed since the last commit.
     failures: u32,
+    /// Rises with each of those and falls with each commit.
+    setbacks: u32,
     /// The record at which the last session found the base.
     base_record: u64,
 }
@@ -104,6 +109,7 @@ pub(crate) async fn run(
         troubles,
         retries,
         failures: 0,
+        setbacks: 0,
         base_record: 0,
     };
     reporter.during(delivery.supervise()).await
@@ -143,7 +149,7 @@ impl Delivery<'_> {
             {
                 continue;
             }
-            self.failures += 1;
+            (self.failures, self.setbacks) = (self.failures + 1, (self.setbacks + 1).min(MOST_SETBACKS));
             let is_news = self
                 .reporter
                 .update(|report| (report.error, report.reading_after) = (Some(error.clone()), None));
@@ -153,7 +159,7 @@ impl Delivery<'_> {
     }
 
     fn succeeded(&mut self, tables: &[TableId]) {
-        self.failures = 0;
+        (self.failures, self.setbacks) = (0, self.setbacks.saturating_sub(1));
         self.reporter.update(|report| report.error = None);
         for table in tables {
             self.troubles.remove(table);

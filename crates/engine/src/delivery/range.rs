@@ -18,6 +18,8 @@ use super::track::{Course, Track};
 
 /// A backlog is delivered about this much at a time, so that a failure does not undo all of it.
 const ROUND_BYTES: u64 = 256 << 20;
+/// What reading a record counts for, however little it holds.
+const RECORD_BYTES: u64 = 16 << 10;
 /// Making a table takes locks, of which a server has only so many.
 const NEW_TABLES_IN_ROUND: usize = 500;
 const RECORDS_AHEAD: usize = 8;
@@ -41,12 +43,14 @@ pub struct Share {
     is_filled: bool,
 }
 
-/// Brings the tables that have work to one record: the last, unless that is too far.
+/// Brings the tables that have work to one record: the last, unless that is too far. Each
+/// setback makes that a quarter as far, or a bad connection would face an ever longer backlog.
 pub async fn gather(
     log: &Log,
     state: &State,
     tracks: &BTreeMap<TableId, Track>,
     naming: &Naming<'_>,
+    setbacks: u32,
 ) -> Result<Vec<Share>> {
     let (mut shares, mut numbers, mut new_tables) = (BTreeMap::new(), RoaringTreemap::new(), 0);
     for (id, track) in tracks.iter().filter(|(_, track)| track.has_work()) {
@@ -75,12 +79,13 @@ pub async fn gather(
     });
     let mut records = records.buffered(RECORDS_AHEAD);
     while let Some((link, record)) = records.try_next().await? {
-        if bytes >= ROUND_BYTES
+        if bytes >= ROUND_BYTES >> (2 * setbacks)
             && link.number > least
             && shares.values().all(|share| share.may_end(&state.tables[&share.table].table))
         {
             break;
         }
+        bytes += RECORD_BYTES;
         for change in record.changes {
             if let Some(share) =
                 shares.get_mut(&change.table).filter(|_| tracks[&change.table].records.contains(link.number))

@@ -272,7 +272,8 @@ impl<'a, 'b> Session<'a, 'b> {
         if (*has_committed || !self.tracks.values().any(is_loading)) && self.clear_the_way().await? {
             return Ok(false);
         }
-        let shares = gather(&self.log, &self.state, &self.tracks, &self.naming).await?;
+        let shares =
+            gather(&self.log, &self.state, &self.tracks, &self.naming, self.delivery.setbacks).await?;
         let loads: Vec<_> =
             shares.iter().filter(|share| share.is_news()).map(|share| self.load(share)).collect();
         let ids: Vec<_> = loads.iter().map(|load| load.table).collect();
@@ -357,7 +358,7 @@ impl<'a, 'b> Session<'a, 'b> {
             resync: asked.resync,
             ..self.set_aside(id).cloned().unwrap_or_default()
         };
-        let shares = gather(&self.log, &self.state, &self.tracks, &self.naming).await?;
+        let shares = gather(&self.log, &self.state, &self.tracks, &self.naming, 0).await?;
         let mut outcome = Ok(true);
         if let Some(share) = shares.iter().find(|share| share.table == id) {
             let mut segments = share.segments.clone();
