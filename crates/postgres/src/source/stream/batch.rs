@@ -20,7 +20,7 @@ pub struct Batch {
     kinds: Vec<ChangeKind>,
     transactions: Vec<u64>,
     times: Vec<Micros>,
-    unchanged: Vec<Cell>,
+    pub unchanged: Vec<Cell>,
 }
 
 impl Batch {

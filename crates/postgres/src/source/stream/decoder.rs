@@ -105,7 +105,7 @@ impl Decoder {
             };
             match pause {
                 Pause::Catalog(_) | Pause::Text => break,
-                Pause::Committed if stop_at_commit => {
+                Pause::Committed if stop_at_commit || self.tables.out.is_heavy() => {
                     done += 1;
                     break;
                 }

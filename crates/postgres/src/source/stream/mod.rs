@@ -147,6 +147,9 @@ impl Pump {
 
     /// When the next boundary should come. A large catalog is not read more than a fifth of the time.
     fn due(&self, decoder: &Decoder) -> Instant {
+        if decoder.tables.out.is_heavy() {
+            return self.bounded_at;
+        }
         let pause = if self.link.awaited.lock().first().is_some_and(|mark| *mark <= decoder.position) {
             PROMPT
         } else if self.has_sent || decoder.tables.has_open_rows() {
@@ -178,7 +181,7 @@ impl Pump {
             Event::Boundary { cursor: bookmark.cursor()?, mark: decoder.tables.reported(position).mark() };
         // Sized so that a caller who is busy elsewhere does not come back to a long row of them.
         sender.send(event, QUEUE_BYTES / 64).await;
-        (self.bounded_at, self.has_sent) = (Instant::now(), false);
+        (self.bounded_at, self.has_sent, decoder.tables.out.unchanged) = (Instant::now(), false, 0);
         tokio::spawn(self.link.close_idle(false));
         Ok(is_outdated)
     }

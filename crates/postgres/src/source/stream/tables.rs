@@ -17,15 +17,23 @@ use crate::source::position::{Lsn, Snapshot};
 
 /// What all open batches may hold together.
 const OPEN_BYTES: usize = 4 * limits::BATCH_BYTES;
+const UNCHANGED_VALUES: usize = 3_000;
 
 /// Events that are ready, each with the memory that it holds.
 #[derive(Default)]
 pub struct Outbox {
     pub events: Vec<(Event, usize)>,
     open_bytes: usize,
+    /// Unchanged values since the last boundary.
+    pub unchanged: usize,
 }
 
 impl Outbox {
+    /// A few rows with unchanged values stand for much data, which cannot be delivered before a boundary.
+    pub fn is_heavy(&self) -> bool {
+        self.unchanged >= UNCHANGED_VALUES
+    }
+
     fn push(&mut self, event: Event) {
         self.events.push((event, 1024));
     }
@@ -153,7 +161,9 @@ impl Tracked {
             return Ok(false);
         }
         let (before, is_whole) = (self.batch.rows.bytes(), !mapping.is_lossy);
+        let unchanged = self.batch.unchanged.len();
         self.batch.push(action, images, &mapping.places, stamp)?;
+        out.unchanged += self.batch.unchanged.len() - unchanged;
         out.open_bytes += self.batch.rows.bytes() - before;
         if self.batch.rows.bytes() >= limits::BATCH_BYTES {
             self.flush(out, true)?;
