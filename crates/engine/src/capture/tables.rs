@@ -115,12 +115,14 @@ impl Tables {
         setting: &Setting<'_>,
     ) -> Result<()> {
         let mut state: Option<Arc<State>> = None;
-        let is_new = |table: &Table| {
-            table.generation == 1
-                && table.backfill.as_ref().is_some_and(|backfill| !table.filled && backfill.plan.is_none())
+        // Any generation counts, or a resync would let a blocked table through.
+        let is_new = |Captured { table, changed, .. }: &Captured| {
+            let is_unread =
+                !table.filled && table.backfill.as_ref().is_some_and(|backfill| backfill.plan.is_none());
+            table.is_captured() && (is_unread || table.changes_only && *changed)
         };
         let mut hiding = Vec::new();
-        if self.iter().any(|captured| is_new(&captured.table)) {
+        if self.iter().any(is_new) {
             let tables = self.iter().map(|captured| &captured.table);
             hiding.extend(tables.filter(|table| table.bindings.iter().any(guard::is_hidden)).cloned());
         }
@@ -145,7 +147,7 @@ impl Tables {
                 captured.retry_at = None;
                 captured.define(captured.table.source.clone(), setting).await?;
             }
-            if captured.table.is_captured() && is_new(&captured.table) {
+            if is_new(captured) {
                 let outcome = guard::check_likeness(&captured.table, &hiding, setting.selection);
                 captured.contain(outcome, setting)?;
             }

@@ -43,7 +43,8 @@ async fn a_detached_partition_or_a_renamed_table_gives_nothing_away() {
     site.configure(&format!("tables: [{rules}]"), &[LAKE]);
     site.once().await.exits(0);
     site.db.execute("alter table users detach partition old_users; alter table secrets rename to kept").await;
-    for _ in 0..2 {
+    for order in ["resume shop", "backfill shop", "resync shop"] {
+        site.run(order).await.exits(0);
         site.once().await.exits(1).says("looks_like_hidden").says("left_out_before");
     }
     assert_no_secret(&site);
@@ -54,6 +55,17 @@ async fn a_detached_partition_or_a_renamed_table_gives_nothing_away() {
     site.configure(&format!("tables: [{rules}, '!kept', old_users]"), &[LAKE]);
     site.once().await.exits(0);
     site.run("status").await.exits(0).says("public.kept is no longer followed");
+}
+
+#[tokio::test]
+async fn a_copy_of_a_table_with_hidden_columns_is_blocked_without_a_backfill_too() {
+    let site = Site::new("create table users (id int primary key, password text); create table twin (like users including all)").await;
+    site.configure("tables: [{name: '*', backfill: false}, {name: users, exclude: [password]}]", &[LAKE]);
+    for id in [1, 2] {
+        site.once().await.exits(1).says("looks_like_hidden");
+        site.db.execute(&format!("insert into twin values ({id}, 'QZJX')")).await;
+    }
+    assert_no_secret(&site);
 }
 
 #[tokio::test]
