@@ -4,7 +4,6 @@ use std::collections::BTreeMap;
 
 use arrow::array::RecordBatch;
 use futures::{StreamExt, TryStreamExt, stream};
-use iceberg::spec::ManifestFile;
 use roaring::RoaringBitmap;
 use wakelog_keyed::Keys;
 use wakelog_model::Result;
@@ -13,14 +12,14 @@ use super::Rewrite;
 use super::index::{Deleted, FileNumber, Index, Place};
 use crate::catalog::Marks;
 use crate::folder::Folder;
-use crate::iceberg::{DataFile, Snapshot, manifest, vector};
+use crate::iceberg::{DataFile, Manifest, Snapshot, manifest, vector};
 
 const PARALLEL_READS: usize = 32;
 
 #[derive(Default)]
 pub(crate) struct Contents {
     pub files: BTreeMap<FileNumber, DataFile>,
-    pub(super) manifests: Vec<ManifestFile>,
+    pub(super) manifests: Vec<Manifest>,
     pub(super) deleted: Deleted,
     pub(super) index: Option<Index>,
     pub rewrite: Option<Rewrite>,
@@ -50,16 +49,17 @@ impl Contents {
     /// that has missed a delete has more.
     pub async fn import(folder: &Folder, snapshot: &Snapshot, marks: &Marks) -> Result<Option<Self>> {
         let live = |(file, deleted): &(DataFile, RoaringBitmap)| file.rows.saturating_sub(deleted.len());
-        let files = match manifest::read_foreign(folder, snapshot).await {
-            Err(error) if error.is_passing() => return Err(error),
-            files => files.ok().flatten(),
-        };
-        let Some(files) = files.filter(|files| files.iter().map(live).sum::<u64>() == marks.rows) else {
+        let undo = |reason: &str| {
             let name = &marks.checkpoint.layout.name;
-            tracing::warn!(
-                "another program's compaction of {name} is undone: it has other rows, or unusable files"
-            );
-            return Ok(None);
+            tracing::warn!("another program's compaction of {name} is undone: {reason}");
+            Ok(None)
+        };
+        let files = match manifest::read_foreign(folder, snapshot).await {
+            Ok(Some(files)) if files.iter().map(live).sum::<u64>() == marks.rows => files,
+            Ok(Some(_)) => return undo("it has other rows"),
+            Ok(None) => return undo("it has files that the lake cannot take over"),
+            Err(error) if error.is_passing() => return Err(error),
+            Err(error) => return undo(&error.message),
         };
         let mut contents = Self::default();
         for (file, deleted) in files {

@@ -3,14 +3,16 @@
 use std::collections::{BTreeMap, HashMap};
 
 use bytes::Bytes;
-use iceberg::spec::{ManifestContentType, ManifestFile};
 use roaring::RoaringBitmap;
 use wakelog_model::Result;
 
 use super::{Change, Contents};
 use crate::folder::{DATA, METADATA};
-use crate::iceberg::manifest::{self, Author};
-use crate::iceberg::{DataFile, Listing, Metadata, Snapshot, Vector, positions, vector};
+use crate::iceberg::manifest::Author;
+use crate::iceberg::{
+    DATA_MANIFEST, DELETE_MANIFEST, DataFile, Listing, Manifest, Metadata, Snapshot, Vector, positions,
+    vector,
+};
 
 const MANIFEST_ENTRIES: usize = 256;
 /// Manifests this small are always merged, so that a small table has one of each kind.
@@ -24,7 +26,7 @@ impl Change {
         let schema = metadata.adopt_schema(&self.layout)?;
         let now = metadata.last_updated_ms.max(self.shared.clock.now() / 1_000);
         let (outside_parent, parent) = (metadata.outside_parent.take(), metadata.snapshots.last());
-        let is_reshaped = parent.is_none_or(|parent| parent.schema_id != Some(schema.schema_id()));
+        let is_reshaped = parent.is_none_or(|parent| parent.schema_id != Some(schema.schema_id));
         let is_forced =
             is_reshaped || outside_parent.is_some() || metadata.location != self.folder.store.to_string();
         let list = self.new_name(METADATA, "avro");
@@ -35,13 +37,12 @@ impl Change {
             timestamp_ms: now,
             manifest_list: self.folder.store.location(&list),
             summary: BTreeMap::new(),
-            schema_id: Some(schema.schema_id()),
+            schema_id: Some(schema.schema_id),
             first_row_id: metadata.next_row_id,
             added_rows: metadata.next_row_id.map(|_| 0),
         };
 
-        let (folder, layout, attempt, mut number) =
-            (self.folder.clone(), self.layout.clone(), self.attempt, self.names_given);
+        let (folder, attempt, mut number) = (self.folder.clone(), self.attempt, self.names_given);
         let (snapshot, files) = self
             .compute(move |contents| {
                 let mut name = |subfolder, extension| {
@@ -51,7 +52,7 @@ impl Change {
                 let listed =
                     |content| contents.manifests.iter().filter(move |manifest| manifest.content == content);
                 let (files_before, manifests_before) = (
-                    listed(ManifestContentType::Data).map(manifest::count).sum::<usize>(),
+                    listed(DATA_MANIFEST).map(Manifest::live_entries).sum::<usize>(),
                     contents.manifests.len(),
                 );
                 let mut files = contents.encode_vectors(|file, deleted| {
@@ -71,8 +72,8 @@ impl Change {
                     };
                 snapshot.summary = contents.summary(operation);
 
-                let author = Author { folder: &folder, layout: &layout, schema, snapshot: &snapshot };
-                for content in [ManifestContentType::Data, ManifestContentType::Deletes] {
+                let author = Author { folder: &folder, schema, snapshot: &snapshot };
+                for content in [DATA_MANIFEST, DELETE_MANIFEST] {
                     files.extend(contents.relist(content, &author, || name(METADATA, "avro"))?);
                 }
                 if files.is_empty() && contents.manifests.len() == manifests_before && !is_forced {
@@ -147,14 +148,14 @@ impl Contents {
     /// Writes manifests for the entries of one kind that are new, or whose manifest has lost one.
     fn relist(
         &mut self,
-        content: ManifestContentType,
+        content: i32,
         author: &Author,
         mut name: impl FnMut() -> String,
     ) -> Result<Vec<(String, Bytes)>> {
         let listing = |file: &DataFile| -> Option<Option<Listing>> {
             match content {
-                ManifestContentType::Data => Some(file.listing.clone()),
-                ManifestContentType::Deletes => file.vector.as_ref().map(|vector| vector.listing.clone()),
+                DATA_MANIFEST => Some(file.listing.clone()),
+                _ => file.vector.as_ref().map(|vector| vector.listing.clone()),
             }
         };
         let mut groups: HashMap<_, Vec<&mut DataFile>> = HashMap::new();
@@ -163,10 +164,10 @@ impl Contents {
                 groups.entry(listing.map(|listing| listing.manifest)).or_default().push(file);
             }
         }
-        let mut intact: Vec<(ManifestFile, _)> = Vec::new();
+        let mut intact: Vec<(Manifest, _)> = Vec::new();
         for manifest in self.manifests.extract_if(.., |manifest| manifest.content == content) {
             let path = Some(manifest.manifest_path.as_str().into());
-            if groups.get(&path).is_some_and(|files| files.len() == manifest::count(&manifest)) {
+            if groups.get(&path).is_some_and(|files| files.len() == manifest.live_entries()) {
                 intact.push((manifest, groups.remove(&path).unwrap_or_default()));
             }
         }

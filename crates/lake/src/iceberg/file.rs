@@ -5,14 +5,11 @@ use std::sync::Arc;
 
 use arrow::datatypes::DataType;
 use bytes::Bytes;
-use iceberg::spec::{Datum, PrimitiveLiteral, PrimitiveType};
 use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions};
 use parquet::file::metadata::ColumnChunkMetaData;
 use parquet::file::statistics::Statistics;
 use wakelog_model::layout::Layout;
 use wakelog_model::{Error, FieldId, Result, Type, field_id, meta};
-
-use super::schema::type_of;
 
 /// Beyond the key and the added columns. Iceberg's own writer stops at the same number.
 const COLUMNS_WITH_BOUNDS: usize = 100;
@@ -148,12 +145,9 @@ fn chunk_bounds(statistics: &Statistics, ty: &Type) -> Option<(Bound, Bound)> {
         }
         (Statistics::Int32(of), _) => both(of.min_opt(), of.max_opt(), |n| Some(Bound::Number((*n).into()))),
         (Statistics::Int64(of), _) => both(of.min_opt(), of.max_opt(), |n| Some(Bound::Number((*n).into()))),
-        (Statistics::FixedLenByteArray(_), Type::Decimal { .. }) => both(low, high, |bytes| {
-            let (first, rest) = bytes.split_first()?;
-            Some(Bound::Number(
-                rest.iter().fold(i128::from(*first as i8), |n, byte| n << 8 | i128::from(*byte)),
-            ))
-        }),
+        (Statistics::FixedLenByteArray(_), Type::Decimal { .. }) => {
+            both(low, high, |bytes| Bound::signed(bytes.iter()))
+        }
         (Statistics::ByteArray(_), _) => {
             both(low, high, |bytes| (bytes.len() <= LONGEST_BOUND).then(|| Bound::Bytes(bytes.to_vec())))
         }
@@ -161,28 +155,42 @@ fn chunk_bounds(statistics: &Statistics, ty: &Type) -> Option<(Bound, Bound)> {
     }
 }
 
+/// Iceberg's binary form of single values. `ty` is its name for the column's type.
 impl Bound {
-    pub(super) fn to_datum(&self, ty: &Type) -> Option<Datum> {
-        let ty = type_of(ty, 0).as_primitive_type()?.clone();
-        let bytes = match (self, &ty) {
-            (Self::Bytes(bytes), _) => bytes.clone(),
-            (Self::Number(n), PrimitiveType::Decimal { .. }) => n.to_be_bytes().into(),
-            (Self::Number(n), PrimitiveType::Boolean) => vec![*n as u8],
-            (Self::Number(n), PrimitiveType::Int | PrimitiveType::Date) => (*n as i32).to_le_bytes().into(),
-            (Self::Number(n), _) => (*n as i64).to_le_bytes().into(),
-        };
-        Datum::try_from_bytes(&bytes, ty).ok()
+    pub(super) fn encode(&self, ty: &str) -> Option<Vec<u8>> {
+        Some(match self {
+            // Parquet may have cut a string within a character.
+            Self::Bytes(bytes) if ty == "string" => str::from_utf8(bytes).ok()?.into(),
+            Self::Bytes(bytes) => bytes.clone(),
+            Self::Number(n) if ty.starts_with("decimal") => {
+                let spare_bits = if *n < 0 { n.leading_ones() } else { n.leading_zeros() } - 1;
+                n.to_be_bytes()[spare_bits as usize / 8..].into()
+            }
+            Self::Number(n) => n.to_le_bytes()[..number_bytes(ty)?].into(),
+        })
     }
 
-    pub(super) fn from_datum(datum: &Datum) -> Option<Self> {
-        Some(match datum.literal() {
-            PrimitiveLiteral::Boolean(n) => Self::Number((*n).into()),
-            PrimitiveLiteral::Int(n) => Self::Number((*n).into()),
-            PrimitiveLiteral::Long(n) => Self::Number((*n).into()),
-            PrimitiveLiteral::Int128(n) => Self::Number(*n),
-            PrimitiveLiteral::String(text) => Self::Bytes(text.clone().into()),
-            PrimitiveLiteral::Binary(bytes) => Self::Bytes(bytes.clone()),
-            _ => return None,
-        })
+    /// A number is shorter than its type if the column has been promoted since.
+    pub(super) fn decode(bytes: &[u8], ty: &str) -> Option<Self> {
+        match ty {
+            "string" | "binary" => Some(Self::Bytes(bytes.into())),
+            _ if ty.starts_with("decimal") => Self::signed(bytes.iter()),
+            _ => number_bytes(ty).and_then(|_| Self::signed(bytes.iter().rev())),
+        }
+    }
+
+    /// From two's complement, with the highest byte first.
+    fn signed<'a>(mut bytes: impl Iterator<Item = &'a u8>) -> Option<Self> {
+        let first = i128::from(*bytes.next()? as i8);
+        Some(Self::Number(bytes.fold(first, |n, byte| n << 8 | i128::from(*byte))))
+    }
+}
+
+fn number_bytes(ty: &str) -> Option<usize> {
+    match ty {
+        "boolean" => Some(1),
+        "int" | "date" => Some(4),
+        "long" | "time" | "timestamp" | "timestamptz" => Some(8),
+        _ => None,
     }
 }

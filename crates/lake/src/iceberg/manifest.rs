@@ -1,49 +1,51 @@
-//! Manifests and manifest lists. The `iceberg` crate encodes them in memory; the store does the rest.
+//! Manifests and manifest lists, to and from the files that they name.
 
 use std::collections::HashMap;
 use std::sync::Arc;
 
 use bytes::Bytes;
 use futures::{StreamExt, TryStreamExt, stream};
-use iceberg::io::FileIO;
-use iceberg::spec::{
-    DataContentType, DataFileBuilder, DataFileFormat, Datum, FormatVersion, Manifest, ManifestContentType,
-    ManifestEntry, ManifestFile, ManifestList, ManifestListWriter, ManifestWriterBuilder, PartitionSpec,
-    Schema,
-};
 use roaring::RoaringBitmap;
+use serde_bytes::ByteBuf;
 use tokio::task::spawn_blocking;
-use wakelog_model::layout::Layout;
 use wakelog_model::{Error, FieldId, Result};
 use wakelog_store::envelope::damaged;
 
 use super::file::ColumnSummary;
-use super::{Bound, DataFile, Listing, Snapshot, Vector, positions, vector};
+use super::records::{ADDED, ByColumn, DATA, DELETED, DELETES, EXISTING, Entry, File, Pair};
+use super::{Bound, DataFile, Listing, Manifest, Schema, Snapshot, Vector, avro, positions, vector};
 use crate::folder::Folder;
 
 const PARALLEL_READS: usize = 8;
-const IN_MEMORY: &str = "memory:///manifest";
+const PARQUET: &str = "PARQUET";
+const PUFFIN: &str = "PUFFIN";
 
 /// All that a snapshot holds.
 #[derive(Default)]
 pub(crate) struct Inventory {
-    pub manifests: Vec<ManifestFile>,
+    pub manifests: Vec<Manifest>,
     pub files: Vec<DataFile>,
+}
+
+/// A live entry of a manifest.
+struct Listed {
+    file: File,
+    listing: Listing,
+    /// The manifest's own, which says what its bounds are of.
+    schema: Arc<Schema>,
 }
 
 /// Of one of wakelog's own snapshots.
 pub(crate) async fn read(folder: &Folder, snapshot: &Snapshot) -> Result<Inventory> {
     let (manifests, entries) = all_entries(folder, snapshot).await?;
     let (mut files, mut vectors) = (Vec::new(), HashMap::new());
-    for (entry, listing) in entries {
-        match entry.data_file().referenced_data_file() {
-            Some(data) => {
-                _ = vectors.insert(folder.name_of(&data).to_owned(), as_vector(folder, &entry, listing))
-            }
-            None => files.push(as_file(folder, &entry, listing)),
+    for entry in &entries {
+        match &entry.file.referenced_data_file {
+            Some(data) => _ = vectors.insert(folder.name_of(data), entry.as_vector(folder)),
+            None => files.push(entry.as_file(folder)),
         }
     }
-    files.iter_mut().for_each(|file| file.vector = vectors.remove(&file.name));
+    files.iter_mut().for_each(|file| file.vector = vectors.remove(&*file.name));
     files.sort_by_key(|file| file.first_row_id);
     Ok(Inventory { manifests, files })
 }
@@ -55,14 +57,13 @@ pub(crate) async fn read_foreign(
     snapshot: &Snapshot,
 ) -> Result<Option<Vec<(DataFile, RoaringBitmap)>>> {
     let (mut files, mut deleted) = (Vec::new(), HashMap::<_, RoaringBitmap>::new());
-    for (entry, listing) in all_entries(folder, snapshot).await?.1 {
-        match (entry.content_type(), entry.file_format()) {
-            _ if folder.inside(entry.file_path()).is_none() => return Ok(None),
-            (DataContentType::Data, DataFileFormat::Parquet) => files.push(as_file(folder, &entry, listing)),
-            (DataContentType::PositionDeletes, DataFileFormat::Parquet | DataFileFormat::Puffin) => {
-                let target = entry.data_file().referenced_data_file().unwrap_or_default();
-                let vector = as_vector(folder, &entry, listing);
-                for (name, rows) in vector::read_all(folder, &vector, folder.name_of(&target)).await? {
+    for entry in all_entries(folder, snapshot).await?.1 {
+        match (entry.file.content, &*entry.file.file_format.to_ascii_uppercase()) {
+            _ if folder.inside(&entry.file.file_path).is_none() => return Ok(None),
+            (DATA, PARQUET) => files.push(entry.as_file(folder)),
+            (DELETES, PARQUET | PUFFIN) => {
+                let target = folder.name_of(entry.file.referenced_data_file.as_deref().unwrap_or_default());
+                for (name, rows) in vector::read_all(folder, &entry.as_vector(folder), target).await? {
                     *deleted.entry(name).or_default() |= rows;
                 }
             }
@@ -76,76 +77,78 @@ pub(crate) async fn read_foreign(
     Ok(Some(files.into_iter().map(with_deletes).collect()))
 }
 
-fn as_vector(folder: &Folder, entry: &ManifestEntry, listing: Listing) -> Vector {
-    let file = entry.data_file();
-    let blob = file.content_offset().zip(file.content_size_in_bytes());
-    Vector {
-        name: folder.name_of(file.file_path()).to_owned(),
-        bytes: file.file_size_in_bytes(),
-        blob: blob.map(|(start, size)| start as u64..(start + size) as u64),
-        rows: file.record_count(),
-        listing: Some(listing),
+impl Listed {
+    fn as_vector(&self, folder: &Folder) -> Vector {
+        let file = &self.file;
+        Vector {
+            name: folder.name_of(&file.file_path).to_owned(),
+            bytes: file.file_size_in_bytes,
+            blob: file
+                .content_offset
+                .zip(file.content_size_in_bytes)
+                .map(|(start, size)| start..start + size),
+            rows: file.record_count,
+            listing: Some(self.listing.clone()),
+        }
+    }
+
+    fn as_file(&self, folder: &Folder) -> DataFile {
+        fn by_id<T>(pairs: &ByColumn<T>) -> HashMap<i32, &T> {
+            pairs.iter().flatten().map(|pair| (pair.key, &pair.value)).collect()
+        }
+        let file = &self.file;
+        let (nulls, lower, upper) =
+            (by_id(&file.null_value_counts), by_id(&file.lower_bounds), by_id(&file.upper_bounds));
+        let columns = self.schema.primitives().filter_map(|(id, ty)| {
+            let [low, high] = [&lower, &upper].map(|all| Bound::decode(all.get(&id)?, ty));
+            Some((FieldId(id), ColumnSummary { nulls: **nulls.get(&id)?, bounds: low.zip(high) }))
+        });
+        DataFile {
+            name: folder.name_of(&file.file_path).to_owned(),
+            rows: file.record_count,
+            bytes: file.file_size_in_bytes,
+            columns: Arc::new(columns.collect()),
+            first_row_id: file.first_row_id,
+            listing: Some(self.listing.clone()),
+            vector: None,
+        }
     }
 }
 
-fn as_file(folder: &Folder, entry: &ManifestEntry, listing: Listing) -> DataFile {
-    let file = entry.data_file();
-    let columns = file.null_value_counts().iter().map(|(id, nulls)| {
-        let [low, high] =
-            [file.lower_bounds(), file.upper_bounds()].map(|all| Bound::from_datum(all.get(id)?));
-        (FieldId(*id), ColumnSummary { nulls: *nulls, bounds: low.zip(high) })
-    });
-    DataFile {
-        name: folder.name_of(file.file_path()).to_owned(),
-        rows: file.record_count(),
-        bytes: file.file_size_in_bytes(),
-        columns: Arc::new(columns.collect()),
-        first_row_id: file.first_row_id(),
-        listing: Some(listing),
-        vector: None,
-    }
-}
-
-type Entries = Vec<(Arc<ManifestEntry>, Listing)>;
-
-async fn all_entries(folder: &Folder, snapshot: &Snapshot) -> Result<(Vec<ManifestFile>, Entries)> {
+async fn all_entries(folder: &Folder, snapshot: &Snapshot) -> Result<(Vec<Manifest>, Vec<Listed>)> {
     let name = folder.name_of(&snapshot.manifest_list);
-    let format = if snapshot.first_row_id.is_some() { FormatVersion::V3 } else { FormatVersion::V2 };
-    let list = ManifestList::parse_with_version(&folder.fetch(name).await?, format);
-    let list = list.map_err(|error| damaged(&folder.store.location(name), error))?;
-    let manifests: Vec<_> = list.consume_entries().into_iter().collect();
+    let (_, manifests) = avro::decode(&folder.fetch(name).await?)
+        .map_err(|error| damaged(&folder.store.location(name), error))?;
     let reads: Vec<_> = manifests.iter().map(|manifest| entries(folder, manifest)).collect();
     let entries = stream::iter(reads).buffered(PARALLEL_READS).try_concat().await?;
     Ok((manifests, entries))
 }
 
-async fn entries(folder: &Folder, manifest: &ManifestFile) -> Result<Entries> {
+async fn entries(folder: &Folder, manifest: &Manifest) -> Result<Vec<Listed>> {
     let name = folder.name_of(&manifest.manifest_path);
     let (bytes, location) = (folder.fetch(name).await?, folder.store.location(name));
-    let parsed = spawn_blocking(move || Manifest::parse_avro(&bytes)).await?;
-    let mut entries = parsed.map_err(|error| damaged(&location, error))?.into_parts().0;
-    entries.retain(|entry| entry.is_alive());
+    let decoded = spawn_blocking(move || avro::decode::<Entry>(&bytes)).await?;
+    let (header, mut entries) = decoded.map_err(|error| damaged(&location, error))?;
+    let schema: Arc<Schema> = serde_json::from_str(header.get("schema").map_or("", String::as_str))
+        .map_err(|error| damaged(&location, error))?;
+    entries.retain(|entry| entry.status != DELETED);
     // A file that is cut short between two blocks still parses.
-    if entries.len() != count(manifest) {
+    if entries.len() != manifest.live_entries() {
         return Err(damaged(&location, "it has been cut short"));
     }
     let path: Arc<str> = manifest.manifest_path.as_str().into();
     let listed = entries.into_iter().map(|entry| {
-        let snapshot = entry.snapshot_id().unwrap_or(manifest.added_snapshot_id);
-        let sequence = entry.sequence_number().unwrap_or(manifest.sequence_number);
-        (entry, Listing { snapshot, sequence, manifest: path.clone() })
+        let snapshot = entry.snapshot_id.unwrap_or(manifest.added_snapshot_id);
+        let sequence = entry.sequence_number.unwrap_or(manifest.sequence_number);
+        let listing = Listing { snapshot, sequence, manifest: path.clone() };
+        Listed { file: entry.data_file, listing, schema: schema.clone() }
     });
     Ok(listed.collect())
-}
-
-pub(crate) fn count(manifest: &ManifestFile) -> usize {
-    (manifest.added_files_count.unwrap_or(0) + manifest.existing_files_count.unwrap_or(0)) as usize
 }
 
 /// Encodes the manifests of one new snapshot. Its methods take CPU time, and never wait.
 pub(crate) struct Author<'a> {
     pub folder: &'a Folder,
-    pub layout: &'a Layout,
     pub schema: Arc<Schema>,
     pub snapshot: &'a Snapshot,
 }
@@ -155,118 +158,124 @@ impl Author<'_> {
     pub fn manifest(
         &self,
         name: &str,
-        content: ManifestContentType,
+        content: i32,
         files: &mut [&mut DataFile],
-    ) -> Result<(ManifestFile, Bytes)> {
+    ) -> Result<(Manifest, Bytes)> {
         let Snapshot { snapshot_id, sequence_number, first_row_id, .. } = *self.snapshot;
         let path: Arc<str> = self.folder.store.location(name).into();
-        let is_data = content == ManifestContentType::Data;
-        let (mut manifest, bytes) = in_memory(async |output| {
-            let spec = PartitionSpec::unpartition_spec();
-            let builder = ManifestWriterBuilder::new(output, Some(snapshot_id), self.schema.clone(), spec);
-            let mut writer = match (first_row_id, is_data) {
-                (Some(_), true) => builder.build_v3_data(),
-                (Some(_), false) => builder.build_v3_deletes(),
-                (None, true) => builder.build_v2_data(),
-                (None, false) => builder.build_v2_deletes(),
+        let mut manifest = Manifest {
+            manifest_path: path.to_string(),
+            content,
+            sequence_number,
+            min_sequence_number: sequence_number,
+            added_snapshot_id: snapshot_id,
+            // Every file states its own, so none inherits this.
+            first_row_id: first_row_id.filter(|_| content == DATA),
+            ..Manifest::default()
+        };
+        let mut entries = Vec::new();
+        for file in files {
+            let location = self.folder.store.location(&file.name);
+            let (data_file, listing) = match &mut file.vector {
+                Some(vector) if content == DELETES => {
+                    (self.vector_entry(vector, location), &mut vector.listing)
+                }
+                _ => (self.data_entry(file, location), &mut file.listing),
             };
-            for file in files {
-                let location = self.folder.store.location(&file.name);
-                let (entry, listing) = match &mut file.vector {
-                    Some(vector) if !is_data => (self.vector_entry(vector, location), &mut vector.listing),
-                    _ => (self.data_entry(file, location), &mut file.listing),
-                };
-                let (snapshot, sequence) = match listing {
-                    Some(Listing { snapshot, sequence, .. }) => {
-                        writer.add_existing_file(entry, *snapshot, *sequence, Some(*sequence))?;
-                        (*snapshot, *sequence)
-                    }
-                    None => {
-                        writer.add_file(entry, sequence_number)?;
-                        (snapshot_id, sequence_number)
-                    }
-                };
-                *listing = Some(Listing { snapshot, sequence, manifest: path.clone() });
-            }
-            writer.write_manifest_file().await
-        })?;
-        manifest.manifest_path = path.to_string();
-        manifest.sequence_number = sequence_number;
-        // Every file states its own, so none inherits this.
-        manifest.first_row_id = first_row_id.filter(|_| is_data);
-        Ok((manifest, bytes))
+            let (status, snapshot, sequence) = match listing {
+                Some(Listing { snapshot, sequence, .. }) => {
+                    manifest.existing_files_count += 1;
+                    manifest.existing_rows_count += data_file.record_count;
+                    (EXISTING, *snapshot, *sequence)
+                }
+                None => {
+                    manifest.added_files_count += 1;
+                    manifest.added_rows_count += data_file.record_count;
+                    (ADDED, snapshot_id, sequence_number)
+                }
+            };
+            manifest.min_sequence_number = manifest.min_sequence_number.min(sequence);
+            *listing = Some(Listing { snapshot, sequence, manifest: path.clone() });
+            entries.push(Entry {
+                status,
+                snapshot_id: Some(snapshot),
+                sequence_number: Some(sequence),
+                file_sequence_number: Some(sequence),
+                data_file,
+            });
+        }
+        let header = [
+            ("format-version", self.format_version()),
+            ("content", if content == DATA { "data" } else { "deletes" }.into()),
+            ("schema", serde_json::to_string(&self.schema).map_err(Error::internal)?),
+            ("schema-id", self.schema.schema_id.to_string()),
+            ("partition-spec", "[]".into()),
+            ("partition-spec-id", "0".into()),
+        ];
+        let bytes = avro::encode(&header, &entries)?;
+        Ok((Manifest { manifest_length: bytes.len() as u64, ..manifest }, bytes))
     }
 
-    pub fn list(&self, manifests: &[ManifestFile]) -> Result<Bytes> {
+    pub fn list(&self, manifests: &[Manifest]) -> Result<Bytes> {
         let Snapshot { snapshot_id, parent_snapshot_id, sequence_number, first_row_id, .. } = *self.snapshot;
-        let written = in_memory(async |output| {
-            let output = output.writer().await?;
-            let (id, parent) = (snapshot_id, parent_snapshot_id);
-            let mut writer = match first_row_id {
-                Some(_) => ManifestListWriter::v3(output, id, parent, sequence_number, first_row_id),
-                None => ManifestListWriter::v2(output, id, parent, sequence_number),
-            };
-            writer.add_manifests(manifests.iter().cloned())?;
-            writer.close().await
-        });
-        Ok(written?.1)
+        let mut header = Vec::from([
+            ("format-version", self.format_version()),
+            ("snapshot-id", snapshot_id.to_string()),
+            ("parent-snapshot-id", parent_snapshot_id.map_or("null".into(), |id| id.to_string())),
+            ("sequence-number", sequence_number.to_string()),
+        ]);
+        header.extend(first_row_id.map(|id| ("first-row-id", id.to_string())));
+        avro::encode(&header, manifests)
     }
 
-    fn data_entry(&self, file: &DataFile, location: String) -> iceberg::spec::DataFile {
-        let (mut values, mut nulls, mut lower, mut upper) = Default::default();
-        for column in &self.layout.columns {
-            let Some(summary) = file.columns.get(&column.id) else { continue };
-            HashMap::insert(&mut values, column.id.0, file.rows);
-            HashMap::insert(&mut nulls, column.id.0, summary.nulls);
+    fn format_version(&self) -> String {
+        if self.snapshot.first_row_id.is_some() { "3" } else { "2" }.into()
+    }
+
+    fn data_entry(&self, file: &DataFile, location: String) -> File {
+        let (mut values, mut nulls, mut lower, mut upper) = (Vec::new(), Vec::new(), Vec::new(), Vec::new());
+        for (key, ty) in self.schema.primitives() {
+            let Some(summary) = file.columns.get(&FieldId(key)) else { continue };
+            values.push(Pair { key, value: file.rows });
+            nulls.push(Pair { key, value: summary.nulls });
             if let Some((low, high)) = &summary.bounds
-                && let Some((low, high)) = low.to_datum(&column.ty).zip(high.to_datum(&column.ty))
+                && let Some((low, high)) = low.encode(ty).zip(high.encode(ty))
             {
-                HashMap::insert(&mut lower, column.id.0, low);
-                HashMap::insert(&mut upper, column.id.0, high);
+                lower.push(Pair { key, value: low.into() });
+                upper.push(Pair { key, value: high.into() });
             }
         }
-        DataFileBuilder::default()
-            .content(DataContentType::Data)
-            .file_path(location)
-            .file_format(DataFileFormat::Parquet)
-            .record_count(file.rows)
-            .file_size_in_bytes(file.bytes)
-            .value_counts(values)
-            .null_value_counts(nulls)
-            .lower_bounds(lower)
-            .upper_bounds(upper)
-            .first_row_id(file.first_row_id)
-            .build()
-            .expect("every required field is set")
+        File {
+            content: DATA,
+            file_path: location,
+            file_format: PARQUET.into(),
+            record_count: file.rows,
+            file_size_in_bytes: file.bytes,
+            value_counts: Some(values),
+            null_value_counts: Some(nulls),
+            lower_bounds: Some(lower),
+            upper_bounds: Some(upper),
+            first_row_id: file.first_row_id,
+            ..File::default()
+        }
     }
 
-    fn vector_entry(&self, vector: &Vector, data_location: String) -> iceberg::spec::DataFile {
+    fn vector_entry(&self, vector: &Vector, data_location: String) -> File {
         // Older readers know a delete file's data file only by these bounds.
-        let path = vector.blob.is_none().then(|| (positions::PATH_FIELD, Datum::string(&data_location)));
-        let bounds = HashMap::from_iter(path);
-        DataFileBuilder::default()
-            .lower_bounds(bounds.clone())
-            .upper_bounds(bounds)
-            .content(DataContentType::PositionDeletes)
-            .file_path(self.folder.store.location(&vector.name))
-            .file_format(if vector.blob.is_some() { DataFileFormat::Puffin } else { DataFileFormat::Parquet })
-            .record_count(vector.rows)
-            .file_size_in_bytes(vector.bytes)
-            .referenced_data_file(Some(data_location))
-            .content_offset(vector.blob.as_ref().map(|blob| blob.start as i64))
-            .content_size_in_bytes(vector.blob.as_ref().map(|blob| (blob.end - blob.start) as i64))
-            .build()
-            .expect("every required field is set")
+        let path = || Pair { key: positions::PATH_FIELD, value: ByteBuf::from(data_location.as_bytes()) };
+        let bounds = || Some(Vec::from_iter(vector.blob.is_none().then(path)));
+        File {
+            content: DELETES,
+            file_path: self.folder.store.location(&vector.name),
+            file_format: if vector.blob.is_some() { PUFFIN } else { PARQUET }.into(),
+            record_count: vector.rows,
+            file_size_in_bytes: vector.bytes,
+            lower_bounds: bounds(),
+            upper_bounds: bounds(),
+            referenced_data_file: Some(data_location),
+            content_offset: vector.blob.as_ref().map(|blob| blob.start),
+            content_size_in_bytes: vector.blob.as_ref().map(|blob| blob.end - blob.start),
+            ..File::default()
+        }
     }
-}
-
-fn in_memory<T>(
-    write: impl AsyncFnOnce(iceberg::io::OutputFile) -> iceberg::Result<T>,
-) -> Result<(T, Bytes)> {
-    let memory = FileIO::new_with_memory();
-    let written = futures::executor::block_on(async {
-        let outcome = write(memory.new_output(IN_MEMORY)?).await?;
-        iceberg::Result::Ok((outcome, memory.new_input(IN_MEMORY)?.read().await?))
-    });
-    written.map_err(Error::internal)
 }

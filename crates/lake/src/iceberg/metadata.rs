@@ -1,16 +1,14 @@
-//! A table's metadata file. The `iceberg` crate's builder is not used for it, because that numbers
-//! fields anew and reads the system's clock.
+//! A table's metadata file.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use iceberg::spec::Schema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use wakelog_model::Result;
 use wakelog_model::layout::Layout;
 
-use super::schema_of;
+use super::Schema;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
@@ -93,8 +91,8 @@ impl Metadata {
     /// Makes the layout's columns the current schema, and returns that.
     pub fn adopt_schema(&mut self, layout: &Layout) -> Result<Arc<Schema>> {
         let current = self.schemas.last();
-        let schema = Arc::new(schema_of(layout, current.map_or(0, |schema| schema.schema_id() + 1))?);
-        if let Some(current) = current.filter(|current| current.as_struct() == schema.as_struct()) {
+        let schema = Arc::new(Schema::of(layout, current.map_or(0, |schema| schema.schema_id + 1))?);
+        if let Some(current) = current.filter(|current| current.has_columns_of(&schema)) {
             return Ok(current.clone());
         }
         self.last_column_id = self.last_column_id.max(schema.highest_field_id());
@@ -117,7 +115,7 @@ impl Metadata {
     pub fn expire(&mut self, count: usize) {
         self.snapshots.drain(..count);
         let snapshots = &self.snapshots;
-        self.schemas.retain(|schema| snapshots.iter().any(|kept| kept.schema_id == Some(schema.schema_id())));
+        self.schemas.retain(|schema| snapshots.iter().any(|kept| kept.schema_id == Some(schema.schema_id)));
     }
 
     /// With the fields that follow from the others, or that never change.
@@ -134,7 +132,7 @@ impl Metadata {
             |snapshot| json!({"snapshot-id": snapshot.snapshot_id, "timestamp-ms": snapshot.timestamp_ms}),
         );
         let derived = json!({
-            "current-schema-id": self.schemas.last().map(|schema| schema.schema_id()),
+            "current-schema-id": self.schemas.last().map(|schema| schema.schema_id),
             "current-snapshot-id": current,
             "refs": {"main": {"snapshot-id": current, "type": "branch"}},
             "snapshot-log": log.collect::<Vec<_>>(),

@@ -2,13 +2,12 @@
 
 use std::collections::BTreeMap;
 
-use iceberg::spec::Schema;
 use serde::Deserialize;
 use serde_json::{Value, json};
 use wakelog_model::{Clock, Error, Result};
 
 use crate::catalog::Version;
-use crate::iceberg::Snapshot;
+use crate::iceberg::{Schema, Snapshot};
 
 /// What wakelog last told the catalog: its own UUID for the table, the version, and that one's snapshot.
 const TABLE: &str = "wakelog.table";
@@ -110,10 +109,8 @@ impl Listed {
 
     /// Its number for the schema with these columns and field IDs.
     fn schema_id(&self, wanted: &Schema) -> Option<i64> {
-        let is_same = |listed: &&Value| {
-            serde_json::from_value::<Schema>((*listed).clone())
-                .is_ok_and(|its| its.as_struct() == wanted.as_struct())
-        };
+        let is_same =
+            |listed: &&Value| Schema::deserialize(*listed).is_ok_and(|its| its.has_columns_of(wanted));
         let same = self.schemas.iter().filter(is_same).filter_map(|listed| listed["schema-id"].as_i64());
         same.max_by_key(|id| *id == self.current_schema_id)
     }
