@@ -48,6 +48,28 @@ async fn a_long_backlog_is_peeked_at_and_the_stream_takes_over() {
 }
 
 #[tokio::test]
+async fn the_wal_of_a_long_backlog_is_freed_by_the_session_that_reads_it() {
+    for version in [OLDEST, NEWEST] {
+        let shop = Shop::on(Postgres::builder().version(version).set("autovacuum", "off")).await;
+        let mut follower = shop.follow(TABLE).await;
+        follower.close().await;
+        // Each checkpoint is a place at which decoding can restart.
+        for id in 0..3 {
+            shop.run(&format!("insert into t values ({id}, 'x'); {PADDING}")).await;
+            shop.admin().execute("checkpoint").await;
+        }
+        let opened_at = follower.open().await.unwrap();
+        follower.reach(opened_at).await.unwrap();
+        let cursor = follower.context.cursor.clone().unwrap();
+        follower.stream().release(&cursor).await.unwrap();
+        follower.close().await;
+        let held = "select confirmed_flush_lsn - restart_lsn from pg_replication_slots";
+        let held: u64 = shop.admin().value(held).await.parse().unwrap();
+        assert!(held < 1 << 20, "{held} bytes are held");
+    }
+}
+
+#[tokio::test]
 async fn a_backlog_that_the_server_cannot_hold_is_streamed() {
     let mut shop =
         Shop::on(Postgres::builder().set("temp_file_limit", "200kB").set("work_mem", "64kB")).await;

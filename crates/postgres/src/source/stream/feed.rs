@@ -4,23 +4,21 @@
 //! twice as fast, but each call decodes again from the slot's restart point and answers only at its
 //! end. So a long backlog is peeked at in large slices, and the protocol takes over from there.
 
-use std::sync::Arc;
 use std::time::Duration;
 
-use bytes::BufMut;
-use tokio::sync::watch;
 use tokio::task::JoinHandle;
 use tokio::time::{Instant, MissedTickBehavior, interval, sleep};
 use tokio_util::sync::{CancellationToken, DropGuard};
+use tokio_util::task::AbortOnDropHandle;
 use wakelog_model::{Error, Result};
 
+use super::commands::{Options, send_status};
 use super::piece::{Envelope, Piece, keepalive};
 use super::queue::{self, Receiver, Sender, Share};
-use crate::connect::{Copied, Purpose, Wire, identifier, literal};
-use crate::source::link::{self, LONG_PATIENCE, Link, PATIENCE, within};
+use crate::connect::{Copied, Wire, literal};
+use crate::source::link::{self, LONG_PATIENCE, PATIENCE, within};
 use crate::source::position::Lsn;
 use crate::source::slot::{Slot, publication_lost};
-use crate::source::values::EPOCH_MICROS;
 
 const QUEUE_BYTES: usize = 8 << 20;
 /// Less WAL than this is not worth a peek.
@@ -30,17 +28,6 @@ const SLICE: u64 = 1 << 30;
 /// Waking for each message would double the walsender's cost, so a small read is followed by a pause.
 const GATHER: Duration = Duration::from_millis(10);
 const LARGE_READ: usize = 256 << 10;
-
-#[derive(Clone)]
-pub struct Options {
-    pub link: Arc<Link>,
-    pub publication: String,
-    pub released: watch::Receiver<Lsn>,
-    /// Well within the server's `wal_sender_timeout`.
-    pub status_every: Duration,
-    /// A temporary slot would not outlive an error on its connection.
-    pub may_peek: bool,
-}
 
 pub struct Feed {
     pieces: Receiver<Piece>,
@@ -52,7 +39,9 @@ impl Feed {
     /// Sends the transactions that commit at `from` or later, and perhaps some earlier ones.
     pub async fn start(wire: Wire, options: Options, from: Lsn, is_binary: bool) -> Result<Self> {
         let (sender, pieces) = queue::queue(QUEUE_BYTES);
-        let mut worker = Worker { wire, options, from, is_binary, mode: Mode::Sql, received: Lsn(0) };
+        let (received, advanced) = (Lsn(0), Lsn(0));
+        let mut worker =
+            Worker { wire, options, from, is_binary, mode: Mode::Sql, received, advanced, advancing: None };
         let slice = worker.next_slice().await?;
         if slice.is_none() {
             worker.start_streaming().await?;
@@ -100,6 +89,9 @@ struct Worker {
     is_binary: bool,
     mode: Mode,
     received: Lsn,
+    advanced: Lsn,
+    /// A task of its own, because a session that ends meanwhile would only have to start it again.
+    advancing: Option<AbortOnDropHandle<Result<()>>>,
 }
 
 impl Worker {
@@ -159,8 +151,11 @@ impl Worker {
 
     /// Returns the first rows, by which time the server has decoded the whole slice.
     async fn peek(&mut self, end: Lsn) -> Result<Copied> {
-        let options: Vec<_> =
-            self.plugin_options().map(|(name, value)| format!("'{name}', {}", literal(&value))).collect();
+        let options: Vec<_> = self
+            .options
+            .of_plugin(self.is_binary)
+            .map(|(name, value)| format!("'{name}', {}", literal(&value)))
+            .collect();
         let (slot, options) = (literal(&self.options.link.slot), options.join(", "));
         let sql = format!(
             "COPY (SELECT data FROM pg_logical_slot_peek_binary_changes({slot}, '{end}', NULL, {options})) TO STDOUT (FORMAT binary)"
@@ -186,38 +181,26 @@ impl Worker {
         Ok(())
     }
 
-    fn plugin_options(&self) -> impl Iterator<Item = (&'static str, String)> {
-        let publication = identifier(&self.options.publication);
-        [
-            ("proto_version", "1".into()),
-            ("publication_names", publication),
-            ("binary", self.is_binary.to_string()),
-            ("messages", "true".into()),
-        ]
-        .into_iter()
+    async fn advance(&mut self) -> Result<()> {
+        self.await_advance().await?;
+        let (options, released) = (self.options.clone(), *self.options.released.borrow());
+        if released > std::mem::replace(&mut self.advanced, released) {
+            let advance = async move { options.advance(released).await };
+            self.advancing = Some(AbortOnDropHandle::new(tokio::spawn(advance)));
+        }
+        self.await_advance().await
     }
 
-    /// Releases through SQL, which also moves the restart point up to there.
-    async fn advance(&mut self) -> Result<()> {
-        let (slot, released) = (literal(&self.options.link.slot), *self.options.released.borrow());
-        let sql = format!(
-            "SELECT pg_replication_slot_advance(slot_name, '{released}') FROM pg_replication_slots
-             WHERE slot_name = {slot} AND NOT active AND confirmed_flush_lsn < '{released}'"
-        );
-        within(LONG_PATIENCE, self.wire.query(&sql)).await.map(drop)
+    async fn await_advance(&mut self) -> Result<()> {
+        let Some(advancing) = &mut self.advancing else { return Ok(()) };
+        let outcome = advancing.await;
+        self.advancing = None;
+        outcome?
     }
 
     async fn start_streaming(&mut self) -> Result<()> {
-        // Replication commands know no backslash escapes.
-        let option = |(name, value): (&str, String)| format!("\"{name}\" '{}'", value.replace('\'', "''"));
-        let options = self.plugin_options().map(option).collect::<Vec<_>>().join(", ");
-        let command = format!(
-            "START_REPLICATION SLOT {} LOGICAL {} ({options})",
-            identifier(&self.options.link.slot),
-            self.from
-        );
         self.mode = Mode::Copying;
-        within(PATIENCE, self.wire.start_copy(&command)).await?;
+        self.options.start_streaming(&mut self.wire, self.from, self.is_binary).await?;
         self.mode = Mode::Streaming;
         Ok(())
     }
@@ -263,37 +246,23 @@ impl Worker {
         for (position, asks) in frames.iter().filter_map(keepalive) {
             (self.received, is_asked) = (position, is_asked || asks);
         }
-        if is_asked { self.send_status(Lsn(0), false).await } else { Ok(()) }
+        if is_asked { send_status(&mut self.wire, self.received, Lsn(0), false).await } else { Ok(()) }
     }
 
     async fn confirm(&mut self, wants_answer: bool) -> Result<()> {
         let released = *self.options.released.borrow();
-        self.send_status(released, wants_answer).await
-    }
-
-    async fn send_status(&mut self, flushed: Lsn, wants_answer: bool) -> Result<()> {
-        let now = chrono::Utc::now().timestamp_micros() - EPOCH_MICROS;
-        let mut status = vec![b'r'];
-        [self.received.0, flushed.0, flushed.0, now as u64]
-            .into_iter()
-            .for_each(|field| status.put_u64(field));
-        status.push(wants_answer.into());
-        within(PATIENCE, self.wire.send_copy_data(&status)).await
+        send_status(&mut self.wire, self.received, released, wants_answer).await
     }
 
     async fn finish(mut self) -> Result<()> {
-        match self.mode {
-            Mode::Streaming => {}
-            Mode::Copying => self.wire = link::connect(&self.options.link.config, Purpose::Queries).await?,
-            Mode::Sql if self.wire.is_idle() => {}
-            Mode::Sql => drop(within(LONG_PATIENCE, self.wire.results()).await?),
-        }
         if self.mode == Mode::Streaming {
-            self.confirm(false).await?
+            self.confirm(false).await?;
         } else {
-            self.advance().await?
+            self.advance().await?;
         }
-        link::close(self.wire).await;
+        if self.mode != Mode::Copying {
+            link::close(self.wire).await;
+        }
         Ok(())
     }
 }

@@ -2,6 +2,7 @@
 //! has the [`watcher`] check the catalog, and sets the boundaries.
 
 mod batch;
+mod commands;
 mod decoder;
 mod feed;
 mod identify;
@@ -72,7 +73,7 @@ struct Pump {
     link: Arc<Link>,
     watcher: Watcher,
     feed: Option<Feed>,
-    options: feed::Options,
+    options: commands::Options,
     /// As of the last boundary.
     bookmark: Bookmark,
     is_temporary: bool,

@@ -9,8 +9,9 @@ use wakelog_model::source::{Context, Session, Start};
 use wakelog_model::{Error, Result};
 
 use super::Pump;
+use super::commands::Options;
 use super::decoder::Decoder;
-use super::feed::{self, Feed};
+use super::feed::Feed;
 use super::tables::Tables;
 use super::watcher::Watcher;
 use crate::connect::{Config, Purpose, Wire};
@@ -124,7 +125,7 @@ async fn begin(config: &Arc<Config>, context: &Context, start: Start, parts: Par
     // Changing to text takes a new connection, which a temporary slot would not survive.
     decoder.is_binary &= !context.temporary;
     let (release, released) = watch::channel(Lsn(0));
-    let options = feed::Options {
+    let options = Options {
         link: link.clone(),
         publication: watcher.names.publication.clone(),
         released,
