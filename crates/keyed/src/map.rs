@@ -86,16 +86,15 @@ impl<V> KeyMap<V> {
         let (hasher, Shard { numbers, spans, arena, .. }) = (&self.hasher, &mut self.shards[shard]);
         match key {
             Key::Number(key) => {
-                let entry =
-                    numbers.entry(hash, |(number, _)| *number == key, |(number, _)| hasher.hash_one(number));
+                let rehash = |(number, _): &(i64, V)| hasher.hash_one(number);
+                make_room(numbers, rehash);
+                let entry = numbers.entry(hash, |(number, _)| *number == key, rehash);
                 &mut entry.or_insert_with(|| (key, value())).into_mut().1
             }
             Key::Bytes(key) => {
-                match spans.entry(
-                    hash,
-                    |(span, _)| span.of(arena) == key,
-                    |(span, _)| hasher.hash_one(span.of(arena)),
-                ) {
+                let rehash = |(span, _): &(Span, V)| hasher.hash_one(span.of(arena));
+                make_room(spans, rehash);
+                match spans.entry(hash, |(span, _)| span.of(arena) == key, rehash) {
                     Entry::Occupied(entry) => &mut entry.into_mut().1,
                     Entry::Vacant(entry) => &mut entry.insert((Span::push(arena, key), value())).into_mut().1,
                 }
@@ -168,6 +167,17 @@ impl<V> KeyMap<V> {
         };
         // A table uses the lowest bits and the highest seven.
         (hash, (hash >> 48) as usize % SHARDS)
+    }
+}
+
+/// Removed keys use a table up too. Left to itself it would then double, although it holds no more than before.
+#[inline]
+fn make_room<T>(table: &mut HashTable<T>, hash: impl Fn(&T) -> u64) {
+    if table.len() == table.capacity() {
+        let roomier = HashTable::with_capacity(table.len() + table.len() / 16 + 1);
+        for entry in std::mem::replace(table, roomier) {
+            table.insert_unique(hash(&entry), entry, &hash);
+        }
     }
 }
 

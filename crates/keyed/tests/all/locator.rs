@@ -94,3 +94,20 @@ fn small_locators_are_given_up_once_the_budget_is_used() {
     let kept: Vec<_> = (0..500).filter_map(fill).collect();
     assert!((20..400).contains(&kept.len()) && budget.used() <= 1 << 20, "{} are kept", kept.len());
 }
+
+#[test]
+fn keys_that_come_and_go_take_no_more_room() {
+    let budget = Budget::new(usize::MAX);
+    let mut locator = Locator::new(0, budget.clone());
+    let mut change = |first: i64, count, is_insert: bool| {
+        let places = (0..if is_insert { count } else { 0 }).map(|row| Place { file: 0, row: row as u32 });
+        locator.replace(&keys(&Vec::from_iter(first..first + count), false), places).unwrap();
+    };
+    change(0, 45_000, true);
+    let room = budget.used();
+    for first in (0..400_000).step_by(100) {
+        change(first, 100, false);
+        change(first + 45_000, 100, true);
+    }
+    assert_eq!(budget.used(), room);
+}
