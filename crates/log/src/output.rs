@@ -5,6 +5,7 @@ use std::sync::Arc;
 use arrow::array::{Array, ArrayRef, AsArray, RecordBatch};
 use arrow::datatypes::{DataType, Int64Type, SchemaRef, TimestampMicrosecondType};
 use roaring::RoaringBitmap;
+use tokio_util::task::AbortOnDropHandle;
 use wakelog_keyed::{Encoder, value_bytes};
 use wakelog_model::destination::Stamp;
 use wakelog_model::{FieldId, Result, arrow_schema, meta};
@@ -132,38 +133,53 @@ pub struct Output {
     packer: Packer,
     novelty: Novelty,
     draft: Option<Draft>,
+    /// The last file, on its way to the store while the next is made.
+    closing: Option<AbortOnDropHandle<Result<Option<Segment>>>>,
     segments: Vec<Segment>,
 }
 
 impl Output {
     pub fn new(shape: Arc<Shape>, packer: Packer, novelty: Novelty) -> Self {
-        Self { shape, packer, novelty, draft: None, segments: Vec::new() }
+        Self { shape, packer, novelty, draft: None, closing: None, segments: Vec::new() }
     }
 
     pub async fn write(&mut self, batch: RecordBatch) -> Result<()> {
         let mut draft = self.draft.take().unwrap_or_else(|| Draft::new(&self.shape));
         let draft = tokio::task::spawn_blocking(move || draft.write(&batch).map(|()| draft)).await??;
-        if self.draft.insert(draft).encoder.input_bytes() >= FILE_BYTES {
+        let bytes = self.draft.insert(draft).encoder.input_bytes();
+        if bytes >= FILE_BYTES {
             self.close_file(0).await?;
+        }
+        // There is no room for two huge rows at once.
+        if bytes >= 2 * FILE_BYTES {
+            self.await_closing().await?;
         }
         Ok(())
     }
 
     pub async fn finish(mut self) -> Result<Vec<Segment>> {
         self.close_file(SMALL_FILE_BYTES).await?;
+        self.await_closing().await?;
         Ok(self.segments)
     }
 
     async fn close_file(&mut self, place_from: usize) -> Result<()> {
         let Some(draft) = self.draft.take() else { return Ok(()) };
-        let (shape, novelty) = (self.shape.clone(), self.novelty);
-        if let Some(mut segment) =
-            tokio::task::spawn_blocking(move || draft.finish(&shape, novelty)).await??
-        {
-            if segment.unplaced_bytes() >= place_from {
-                self.packer.place([&mut segment]).await?;
+        self.await_closing().await?;
+        let (shape, novelty, packer) = (self.shape.clone(), self.novelty, self.packer.clone());
+        self.closing = Some(AbortOnDropHandle::new(tokio::spawn(async move {
+            let mut segment = tokio::task::spawn_blocking(move || draft.finish(&shape, novelty)).await??;
+            if let Some(large) = segment.as_mut().filter(|segment| segment.unplaced_bytes() >= place_from) {
+                packer.place([large]).await?;
             }
-            self.segments.push(segment);
+            Ok(segment)
+        })));
+        Ok(())
+    }
+
+    async fn await_closing(&mut self) -> Result<()> {
+        if let Some(closing) = self.closing.take() {
+            self.segments.extend(closing.await??);
         }
         Ok(())
     }

@@ -32,7 +32,9 @@ pub struct Tools {
     readers: usize,
     planning: Semaphore,
     tables: Semaphore,
+    /// Chunks in memory: those being read, and one more that is being stored.
     chunks: Semaphore,
+    reads: Semaphore,
 }
 
 pub enum News {
@@ -87,8 +89,9 @@ impl Tools {
             news: Notify::new(),
             readers,
             planning: Semaphore::new(PLANS_AT_ONCE),
-            tables: Semaphore::new(readers),
-            chunks: Semaphore::new(readers),
+            tables: Semaphore::new(readers + 1),
+            chunks: Semaphore::new(readers + 1),
+            reads: Semaphore::new(readers),
         })
     }
 
@@ -154,7 +157,13 @@ impl Tools {
                 }
             }
         };
-        match tokio::try_join!(biased; write, self.reader.read(source, wanted, part, sink))? {
+        let read = async {
+            // The stream waits for rows by key, so those must not wait for a copy.
+            let _turn =
+                if matches!(part, Part::Keys { .. }) { None } else { Some(self.reads.acquire().await) };
+            self.reader.read(source, wanted, part, sink).await
+        };
+        match tokio::try_join!(biased; write, read)? {
             ((output, rows), ReadOutcome::Done(fence)) => Ok((output.finish().await?, rows, fence)),
             (_, ReadOutcome::Outdated) => {
                 Err(Error::retry(OUTDATED, "the table changed while it was being read"))
@@ -217,7 +226,7 @@ impl Pass {
                     pass.clone().read(Some(number), Part::Chunk(plan.clone(), number)),
                 ))
             });
-            let mut reads = reads.buffer_unordered(tools.readers);
+            let mut reads = reads.buffer_unordered(tools.readers + 1);
             while let Some(chunk) = reads.try_next().await? {
                 self.messenger.send(News::Chunk(chunk?));
             }
