@@ -16,6 +16,9 @@ use super::track::{Circumstances, Course, Track, settle_names};
 use super::{Delivery, owner};
 use crate::orders::{AllOrders, TableOrders};
 
+/// With fewer rows than this for each table, a commit's time goes to the files that every table needs.
+const ROWS_WORTH_A_VERSION: u64 = 10_000;
+
 pub enum End {
     Finished,
     /// It is paused, or has no log to read.
@@ -98,7 +101,7 @@ impl<'a, 'b> Session<'a, 'b> {
         let every = self.naming.config.every.unwrap_or(self.naming.profile.every);
         let (mut next_round, mut next_upkeep, mut next_poll) =
             (Instant::now(), Instant::now(), Instant::now() + pacing.poll);
-        let (mut goal, mut is_stale) = (None, true);
+        let (mut goal, mut is_stale, mut last_round) = (None, true, Instant::now());
         let config = self.naming.config;
         let commit_rows =
             config.commit_rows.or(self.delivery.destination.commit_rows().filter(|_| config.every.is_none()));
@@ -132,11 +135,13 @@ impl<'a, 'b> Session<'a, 'b> {
             // The end of a first copy is not kept waiting either.
             let is_early = commit_rows
                 .is_some_and(|rows| self.waiting_rows() >= rows || was_filling && !self.is_filling());
-            if has_work && (goal.is_some() || is_early || Instant::now() >= next_round) {
-                let started = Instant::now();
+            // `once` commits at its end anyway, and nobody waits for fresh rows before that.
+            let is_put_off = task.once && Instant::now() < last_round + pacing.idle_commit && self.is_thin();
+            if has_work && (goal.is_some() || is_early || Instant::now() >= next_round && !is_put_off) {
+                last_round = Instant::now();
                 was_filling = self.is_filling();
                 if self.round().await? {
-                    next_round = started + every;
+                    next_round = last_round + every;
                 }
                 is_stale = true;
                 continue;
@@ -158,7 +163,7 @@ impl<'a, 'b> Session<'a, 'b> {
                 self.writer.maintain_beside_commits().await?;
                 next_upkeep = Instant::now() + pacing.glance();
             }
-            let wake = if has_work { next_poll.min(next_round) } else { next_poll };
+            let wake = if has_work && !is_put_off { next_poll.min(next_round) } else { next_poll };
             timeout_at(wake, self.delivery.bell.changed()).await.ok();
         }
     }
@@ -170,6 +175,12 @@ impl<'a, 'b> Session<'a, 'b> {
             Some(self.state.tables.get(id).filter(|_| is_followed)?.tally.logged.saturating_sub(delivered))
         };
         self.tracks.iter().filter_map(waiting).sum()
+    }
+
+    /// Whether few rows are waiting for tables that have been delivered before.
+    fn is_thin(&self) -> bool {
+        let tables = self.tracks.values().filter(|track| track.has_work() && track.delivered.is_some());
+        self.waiting_rows() < tables.count() as u64 * ROWS_WORTH_A_VERSION
     }
 
     /// Whether the first copy of a table that the source can read is still under way.
